@@ -8,15 +8,27 @@ import numpy as np
 import pytest
 
 import bids_app
-from tests.builders import contents, mbbn, read_matrices, read_tsv
-from tests.formats.freeze import numbers
+from tests.builders import contents, mbbn, read_matrices
+from tests.formats import checks
 from tests.formats.simulated import brain_like_series
-from tests.trainees import tools
 
 FROZEN = Path(__file__).with_name("format-1")
 PINNED = json.loads((FROZEN / "pinned.json").read_text())
 ATLAS = FROZEN / "atlas-Toy_dseg.nii.gz"
 OPTIONS = ["--atlas", ATLAS, "--denoise-strategy", "trans_x", "trans_y", "--fd-threshold", 0.5]
+
+
+def numbers(series, atlas, model):
+    result = bids_app.analyse(series, 2.0, atlas, model=model)
+    return {
+        "score": result.inference.score,
+        "band_scores": result.inference.band_scores,
+        "knee": result.spectrum.knees.first,
+        "cutoffs": result.banded.edges,
+        "attention": result.inference.attention[:, 2, :8].tolist(),
+        "attribution": result.inference.attribution[:, 2, :8].tolist(),
+        "correlation": result.correlation["low"][2, :8].tolist(),
+    }
 
 
 @pytest.fixture
@@ -32,8 +44,7 @@ def test_each_model_gives_the_pinned_numbers(name):
     found = numbers(series, atlas, model)
     assert found.pop("band_scores") == pytest.approx(PINNED[name]["band_scores"], abs=2e-3)
     for key, values in found.items():
-        expected = np.array(PINNED[name][key])
-        np.testing.assert_allclose(values, expected, atol=2e-3 * np.abs(expected).max())
+        checks.assert_pinned(values, PINNED[name][key], key)
 
 
 def test_every_part_of_a_stored_run_opens():
@@ -54,36 +65,20 @@ def test_every_part_of_a_stored_run_opens():
 def test_a_rerun_takes_the_folder_and_draws_its_reports(copy):
     before = contents(copy / "output" / "sub-05")
     assert mbbn(copy / "fmriprep", copy / "output", "participant", *OPTIONS) == 0
-    after = contents(copy / "output" / "sub-05")
-    assert [name for name in before if before[name] != after[name] and "record" not in name] == []
+    assert checks.changed_files(before, contents(copy / "output" / "sub-05")) == []
     assert "ultralow" in (copy / "output" / "sub-05.html").read_text()
 
 
 def test_the_group_level_reads_the_runs_and_keeps_the_stored_analysis(copy):
-    def broadband(name):
-        edges = read_tsv(copy / "output" / "group" / name / "edges.tsv.gz")
-        return edges.query("band == 'broadband'")["estimate"].to_numpy()
-
-    flags = ["--permutations", 100, "--analysis-name", "again"]
-    assert mbbn(copy / "fmriprep", copy / "output", "group", *flags) == 0
-    np.testing.assert_allclose(broadband("again"), broadband("diagnosis"), atol=0.02)
-    stored = Path("output", "group", "diagnosis")
-    assert contents(copy / stored) == contents(FROZEN / stored)
+    checks.check_group_level(copy / "fmriprep", copy / "output")
 
 
 def test_the_stored_analysis_can_be_exported_and_redone(copy):
-    folder = copy / "output" / "group" / "diagnosis"
-    matrix = folder / "task-rest_stat-attention_desc-mean_relmat.h5"
-    assert tools("export", matrix, "--band", "low", "--output-dir", copy / "tables") == 0
-    exported = read_tsv(next((copy / "tables").iterdir())).iloc[:, 1:]
-    np.testing.assert_allclose(exported, read_matrices(matrix)["low"], rtol=1e-6)
+    checks.check_export(copy / "output", "rest", copy / "tables")
     assert mbbn(copy / "fmriprep", copy / "output", "group", "--permutations", 100) == 0
 
 
 def test_training_goes_on_from_the_stored_runs_model_and_evaluation(copy, capsys):
-    table = copy / "fmriprep" / "participants.tsv"
-    flags = ["--target", "age", "--epochs", 1, "--epoch-size", 8, "--out", copy / "new"]
-    earlier = ["--from", copy / "models" / "portable", "--evaluations", copy / "evaluation"]
-    assert tools("train", copy / "output", "--participants-file", table, *flags, *earlier) == 0
-    assert tools("show-model", copy / "new") == 0
+    flags = ["--target", "age", "--evaluations", copy / "evaluation"]
+    checks.train_further(copy, copy / "output", copy / "models" / "portable", *flags)
     assert "AUROC on Toy" in capsys.readouterr().out
