@@ -43,6 +43,9 @@ class Measure:
     biased_by
         What shifts its values although the brain is the same. It is not tested where the
         contrast goes with one of these.
+    incomparable
+        Why people's values cannot be compared, if so, as a clause: "the series were standardised".
+        No contrast is then tested, and a test against zero remains.
     against_zero
         Zero means no effect, so the cohort's mean is tested against it, with or without a contrast.
     feature
@@ -65,6 +68,7 @@ class Measure:
     shaped_by_labels: bool = False
     corrected_apart: tuple[str, ...] = ()
     biased_by: tuple[Literal["length", "censoring", "coverage"], ...] = ()
+    incomparable: str | None = None
     against_zero: bool = False
     feature: str | None = None
     units: str | None = None
@@ -89,12 +93,14 @@ class Output:
     """One run's values of a measure by key, and what its sidecar says besides.
 
     `reliability` gives, by key, the correlation between the values of the run's two halves.
+    `trial_seconds` gives the mean duration of each condition's trials, on which betas depend.
     """
 
     measure: Measure
     values: Mapping[str, Any]
     sidecar: Mapping[str, Any] = field(default_factory=dict)
     reliability: Mapping[str, float | None] | None = None
+    trial_seconds: Mapping[str, float] = field(default_factory=dict)
 
 
 _SUFFIXES = {

@@ -67,7 +67,8 @@ class ExtractedRun:
     For series that are denoised already, `regressors` has no column, and `denoising` and
     `pass_band` (Hz) hold what their sidecars say. `notices` are whole sentences on what was odd in
     the input and how it was taken; the terminal and the participant's report show them. An image's
-    `voxels`, in the same rows, are there only if a feature needs them.
+    `voxels`, in the same rows, are there only if a feature needs them. Series are `standardised`
+    if a tool scaled each voxel or parcel to unit variance, so that they have lost their amplitude.
     """
 
     parcels: Parcels
@@ -80,3 +81,4 @@ class ExtractedRun:
     pass_band: tuple[float | None, float | None] | None = None
     notices: tuple[str, ...] = ()
     voxels: Voxels | None = None
+    standardised: bool = False
