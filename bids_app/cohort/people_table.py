@@ -13,6 +13,7 @@ import pandas as pd
 from bids_app.cohort.column_names import match_sessions
 from bids_app.errors import InputError
 from bids_app.io.tables import as_table, column_key, read_json, read_rows
+from bids_app.io.tables import find_column as find_column
 
 ID_COLUMNS = ("participant_id", "participant", "subject_id", "subject", "sub_id", "sub", "id")
 _ID_WORD = re.compile(r"(?i:(?<![a-z])id(?![a-z])|id$|subj|particip|proband|patient)|[a-z]ID")
@@ -53,7 +54,7 @@ def read_people_table(
     ids = table[id_column].dropna()
     people = _match_people(path, ids, participants)
     cells = table.drop(columns=id_column).loc[people.index]
-    session_column = find_column(cells, SESSION_COLUMNS)
+    session_column = find_column(cells, SESSION_COLUMNS, path)
     if session_column and sessions and _has_row_per_session(cells[session_column], people):
         cells = index_by_session(path, cells, people, session_column, sessions)
     else:
@@ -61,12 +62,6 @@ def read_people_table(
         cells = cells.set_axis(list(people)).sort_index()
     unmatched = tuple(ids.drop(people.index).unique())
     return PeopleTable(path, cells, read_column_notes(path), unmatched)
-
-
-def find_column(table: pd.DataFrame, names: Collection[str]) -> str | None:
-    """The table's spelling of the first of `names` that it has."""
-    by_key = {column_key(column): column for column in table}
-    return next((by_key[key] for key in map(column_key, names) if key in by_key), None)
 
 
 def index_by_session(
@@ -111,7 +106,7 @@ def _find_ids(path: Path, table: pd.DataFrame, participants: Collection[str]) ->
         cells = table[column].dropna().unique()
         return len(labels.intersection(loose_label(without_prefix(cell)) for cell in cells))
 
-    named = find_column(table, ID_COLUMNS)
+    named = find_column(table, ID_COLUMNS, path)
     if named and (column_key(named) == "participantid" or matches(named)):
         return named
     hinted = [column for column in table if _ID_WORD.search(column)]

@@ -10,7 +10,7 @@ import pandas as pd
 from bids_app.cohort.column_names import USUAL_NAMES, role_key, role_of
 from bids_app.cohort.column_values import Column
 from bids_app.errors import InputError, did_you_mean
-from bids_app.io.tables import as_numbers, column_key
+from bids_app.io.tables import as_numbers, column_key, find_column
 
 _PER_YEAR = {"month": 12, "week": 365.25 / 7, "day": 365.25}
 
@@ -114,9 +114,8 @@ class Phenotypes:
         """The table's own spelling of a column, which may also go by a usual name."""
         if name in self.cells:
             return name
-        alike = [column for column in self.cells if column_key(column) == column_key(name)]
-        if len(alike) == 1:
-            return alike[0]
+        if column := find_column(self.cells, name, self.path):
+            return column
         if name in USUAL_NAMES and (found := self.usual_columns(name)):
             if len(found) > 1:
                 raise InputError(

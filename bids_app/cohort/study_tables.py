@@ -121,7 +121,7 @@ def _read_sessions_tables(
     for label in sorted(participants):
         if path := dataset.find(f"sub-{label}/sub-{label}_sessions.tsv"):
             cells = read_table(path, SESSION_COLUMNS)
-            column = find_column(cells, SESSION_COLUMNS) or "session_id"
+            column = find_column(cells, SESSION_COLUMNS, path) or "session_id"
             people = pd.Series(label, index=cells.index)
             own[path] = index_by_session(path, cells, people, column, sessions)
     if own:

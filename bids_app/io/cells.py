@@ -4,8 +4,9 @@ import csv
 import io
 import re
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 import pandas as pd
@@ -24,6 +25,30 @@ _END = "\N{END OF TEXT}"
 def column_key(name: str) -> str:
     """A column name without letter case, spaces or punctuation, for comparing."""
     return re.sub(r"[\W_]+", "", name.lower())
+
+
+def find_column(
+    columns: Iterable[Any], names: str | Iterable[str], source: object = "The table"
+) -> str | None:
+    """The table's own spelling of a column, or of the first of several synonyms that it has.
+
+    An exact name always wins. Without one, letter case, spaces and punctuation are ignored, and
+    a name that then fits two columns is refused. `source` is the file that the message names.
+    """
+    keys = {column: column_key(column) for column in columns if isinstance(column, str)}
+    for name in [names] if isinstance(names, str) else names:
+        if name in keys:
+            return name
+        wanted = column_key(name)
+        alike = [column for column, key in keys.items() if key == wanted]
+        if len(alike) > 1:
+            raise InputError(
+                f"{source}: '{name}' could be the column {' or '.join(map(repr, alike))}. "
+                f"Spell the name exactly, or rename the right column to '{name}'."
+            )
+        if alike:
+            return alike[0]
+    return None
 
 
 def split_text(path: Path, text: str, key_columns: Collection[str]) -> Rows:

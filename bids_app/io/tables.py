@@ -19,6 +19,7 @@ from bids_app.errors import InputError
 from bids_app.io.atomic import replacing
 from bids_app.io.cells import WORKBOOKS, Rows, split_text, split_workbook
 from bids_app.io.cells import column_key as column_key
+from bids_app.io.cells import find_column as find_column
 from bids_app.io.limits import MAX_TABLE_BYTES, refuse_above
 from bids_app.io.spelling import spell_rows
 

@@ -1,0 +1,23 @@
+import pytest
+
+from bids_app.errors import InputError
+from bids_app.io.cells import find_column
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_exact_name_wins_wherever_it_stands(order):
+    columns = ["trial_type", "TrialType", "trial type"][::order]
+    assert [find_column(columns, name) for name in columns] == columns
+
+
+def test_case_and_punctuation_are_ignored_where_one_column_fits():
+    assert find_column([0, "onset", "Trial Type"], "trial_type") == "Trial Type"
+    assert find_column(["id", "Participant ID"], ("participant_id", "id")) == "Participant ID"
+    assert find_column(["onset"], "duration") is None
+
+
+def test_a_name_that_fits_two_columns_is_refused():
+    with pytest.raises(
+        InputError, match=r"tsv: 'trial_type' .* 'TrialType' or 'trialtype'"
+    ):
+        find_column(["TrialType", "trialtype"], "trial_type", "events.tsv")
