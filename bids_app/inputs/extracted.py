@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtri
 
 from bids_app.atlases.parcels import Parcels
 from bids_app.atlases.volume import MeanImage
@@ -69,6 +70,7 @@ class ExtractedRun:
     the input and how it was taken; the terminal and the participant's report show them. An image's
     `voxels`, in the same rows, are there only if a feature needs them. Series are `standardised`
     if a tool scaled each voxel or parcel to unit variance, so that they have lost their amplitude.
+    `voxel_size` (mm) is that of the image behind the series; None for surfaces, or if unknown.
     """
 
     parcels: Parcels
@@ -82,3 +84,39 @@ class ExtractedRun:
     notices: tuple[str, ...] = ()
     voxels: Voxels | None = None
     standardised: bool = False
+    voxel_size: tuple[float, float, float] | None = None
+
+    @property
+    def spikes(self) -> int:
+        """How many of the kept volumes are removed by spike regressors, known by their values."""
+        values = self.regressors.to_numpy(float)[self.timeline.kept]
+        deviates = values != np.median(values, axis=0)  # A column may have been centred.
+        return int(deviates[:, deviates.sum(axis=0) == 1].any(axis=1).sum())
+
+
+def voxel_size_of(affine: np.ndarray) -> tuple[float, float, float]:
+    """The edges of an image's voxels in mm, without the rounding error of its header."""
+    x, y, z = np.linalg.norm(affine[:3, :3], axis=0).round(3).tolist()
+    return x, y, z
+
+
+def is_standardised(series: np.ndarray, kept: np.ndarray | None = None) -> bool:
+    """Whether (volumes, columns) series were z-scored, over all volumes or over the `kept` ones.
+
+    Their standard deviations s are then 1 to within rounding or, if some volumes were dropped
+    since, far closer to 1 than sampling leaves them: for white noise of unit variance, the sum of
+    2 n (s - 1)^2 over the columns is chi-squared. Means of z-scored voxels cannot be told from
+    percent signal change by their values, so only the tool that made them reveals those.
+    """
+    measured = np.isfinite(series).any(axis=1)
+    for rows in (measured, measured if kept is None else measured & kept):
+        values, volumes = series[rows].astype(float), rows.sum()
+        values = values[:, np.isfinite(values).all(axis=0)]
+        if volumes < 2 or not (varies := np.ptp(values, axis=0) > 0).any():
+            continue
+        for ddof in (0, 1):
+            errors = values[:, varies].std(axis=0, ddof=ddof) - 1
+            by_chance = chdtri(len(errors), 1 - 1e-6) / (2 * volumes)
+            if np.abs(errors).max() < 1e-3 or (errors**2).sum() < by_chance:
+                return True
+    return False

@@ -9,7 +9,7 @@ from bids_app.atlases.catalogue import Atlas
 from bids_app.atlases.cifti import CiftiAtlas, open_dtseries
 from bids_app.errors import InputError
 from bids_app.inputs.confounds import Confounds
-from bids_app.inputs.extracted import ExtractedRun, Timeline
+from bids_app.inputs.extracted import ExtractedRun, Timeline, voxel_size_of
 from bids_app.inputs.listing import RunFiles
 from bids_app.inputs.sidecars import missing_repetition_time, read_metadata
 from bids_app.inputs.strategies import Strategy
@@ -83,6 +83,7 @@ def read_image_run(
         mean_image,
         notices=tuple(notices),
         voxels=replace(voxels, series=voxels.series[timeline.rows]) if voxels else None,
+        voxel_size=None if cifti else voxel_size_of(image.affine),
     )
 
 

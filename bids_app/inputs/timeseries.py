@@ -10,7 +10,7 @@ import pandas as pd
 from bids_app.atlases.parcels import Parcels
 from bids_app.errors import InputError
 from bids_app.inputs import halfpipe, xcpd
-from bids_app.inputs.extracted import ExtractedRun, Timeline
+from bids_app.inputs.extracted import ExtractedRun, Timeline, is_standardised
 from bids_app.inputs.listing import RunFiles
 from bids_app.inputs.series_columns import match_columns
 from bids_app.inputs.sidecars import missing_repetition_time, read_metadata
@@ -61,6 +61,8 @@ def read_series_run(
         _refuse_spliced(files.data, metadata)
     regressed = halfpipe.regressed_volumes(series, metadata)
     censored = outliers | absent | regressed
+    # giga_connectome z-scores each voxel before it takes a parcel's mean.
+    standardised = "ConfoundRegressors" in metadata or is_standardised(series, ~censored)
     timeline = Timeline.of(displacement, dummy_scans or 0, fd_threshold, censored)
     if timeline.mean_fd is None:
         timeline = replace(timeline, mean_fd=_stated_mean_displacement(metadata))
@@ -84,6 +86,7 @@ def read_series_run(
         denoising={key: value for key, value in denoising.items() if value},
         pass_band=pass_band,
         notices=(halfpipe.REGRESSED_NOTICE,) if regressed.any() else (),
+        standardised=standardised,
     )
 
 
