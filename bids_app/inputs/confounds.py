@@ -27,6 +27,7 @@ _EARLY_NAMES = {
     r"(White|Global|Framewise)(Matter|Signal|Displacement)": r"\1_\2",
 }
 _COMPONENT = re.compile(r"([acw])_comp_cor_(\d+)")
+_OUTLIERS = ("motion_outlier00", "motion_outlier_00", "non_steady_state_outlier00")
 _EARLY_COMPONENTS = 6
 _MASK_BY_PREFIX = {"a": "combined", "c": "CSF", "w": "WM"}
 
@@ -41,7 +42,10 @@ class Confounds:
 
     @classmethod
     def read(cls, path: Path, sidecar: Path | None) -> "Confounds":
-        table = read_numbers(path).rename(columns=_current_name)
+        written = read_numbers(path)
+        table = written.rename(
+            columns=lambda n: n if _current_name(n) in written else _current_name(n)
+        )
         if table.columns.has_duplicates:
             name = table.columns[table.columns.duplicated()][0]
             raise InputError(f"{path}: two columns mean '{name}'. Rename or remove one.")
@@ -57,8 +61,9 @@ class Confounds:
         return read_displacement(self.path, self.table)
 
     def regressors(self, strategy: Strategy, rows: slice, repetition_time: float) -> pd.DataFrame:
-        """The strategy's columns in `rows`, all finite."""
-        chosen = self.columns(strategy.columns)
+        """The strategy's columns in `rows`, all finite, without its `spike_regressors`."""
+        spikes = self.spike_regressors(strategy)
+        chosen = {n: c for n, c in self.columns(strategy.columns).items() if n not in spikes}
         for mask, count in strategy.compcor.items():
             chosen |= self.columns(self._components(mask)[:count])
         if strategy.cosines:
@@ -68,11 +73,16 @@ class Confounds:
         _require_finite(self.path, regressors[rows])
         return regressors[rows]
 
+    def spike_regressors(self, strategy: Strategy) -> pd.DataFrame:
+        """Those of the strategy's columns that each remove one volume, and are True there."""
+        return find_spikes(pd.DataFrame(self.columns(strategy.columns), index=self.table.index))
+
     def columns(self, patterns: Sequence[str]) -> dict[str, pd.Series]:
-        """Columns by name, where `*` is a wildcard."""
+        """Columns by name, where `*` is a wildcard. A run without outliers has no such columns."""
         matches = (
-            fnmatch.filter(self.table.columns, name) or [name]
-            for name in map(_current_name, patterns)
+            fnmatch.filter(self.table.columns, name)
+            or ([] if "*" in name and fnmatch.filter(_OUTLIERS, name) else [name])
+            for name in (own if own in self.table else _current_name(own) for own in patterns)
         )
         return {name: self._column(name) for name in chain(*matches)}
 
@@ -143,6 +153,13 @@ class Confounds:
             return {name: self.table[name] for name in written}
         drifts = cosine_drifts(len(self.table), repetition_time).T
         return {f"computed_cosine{order:02}": drift for order, drift in enumerate(drifts)}
+
+
+def find_spikes(regressors: pd.DataFrame) -> pd.DataFrame:
+    """The columns that are constant but for one volume, as booleans that mark that volume."""
+    values = regressors.loc[:, regressors.notna().all()]
+    deviates = values != values.median()  # A tool may have centred or scaled its regressors.
+    return deviates.loc[:, deviates.sum() == 1]
 
 
 def read_displacement(path: Path, table: pd.DataFrame) -> np.ndarray:

@@ -71,6 +71,7 @@ class ExtractedRun:
     `voxels`, in the same rows, are there only if a feature needs them. Series are `standardised`
     if a tool scaled each voxel or parcel to unit variance, so that they have lost their amplitude.
     `voxel_size` (mm) is that of the image behind the series; None for surfaces, or if unknown.
+    `spikes` counts the volumes that are censored only because a spike regressor removes them.
     """
 
     parcels: Parcels
@@ -85,13 +86,7 @@ class ExtractedRun:
     voxels: Voxels | None = None
     standardised: bool = False
     voxel_size: tuple[float, float, float] | None = None
-
-    @property
-    def spikes(self) -> int:
-        """How many of the kept volumes are removed by spike regressors, known by their values."""
-        values = self.regressors.to_numpy(float)[self.timeline.kept]
-        deviates = values != np.median(values, axis=0)  # A column may have been centred.
-        return int(deviates[:, deviates.sum(axis=0) == 1].any(axis=1).sum())
+    spikes: int = 0
 
 
 def voxel_size_of(affine: np.ndarray) -> tuple[float, float, float]:

@@ -62,7 +62,10 @@ def read_image_run(
             "volumes. Use the files of one fMRIPrep run, and --dummy-scans to drop volumes."
         )
     dropped = confounds.unsteady_volumes() if dummy_scans is None else dummy_scans
-    timeline = Timeline.of(confounds.displacement(), dropped, fd_threshold)
+    limits = confounds.displacement(), dropped, fd_threshold
+    # A spike regressor leaves its volume at the series' mean. Censoring gives the same fit, and
+    # the gap is then allowed for wherever censoring is.
+    timeline = Timeline.of(*limits, confounds.spike_regressors(strategy).to_numpy().any(axis=1))
     regressors = confounds.regressors(strategy, timeline.rows, seconds)
 
     if isinstance(geometry, CiftiAtlas):
@@ -84,6 +87,7 @@ def read_image_run(
         notices=tuple(notices),
         voxels=replace(voxels, series=voxels.series[timeline.rows]) if voxels else None,
         voxel_size=None if cifti else voxel_size_of(image.affine),
+        spikes=int(Timeline.of(*limits).kept.sum() - timeline.kept.sum()),
     )
 
 

@@ -14,7 +14,7 @@ from bids_app.inputs.layout import halfpipe_inputs
 # the others over 0.5.
 _FLAT = 0.25
 REGRESSED_NOTICE = (
-    "HALFpipe regressed out volumes with much motion. They hold no signal, and were censored."
+    "Spike regressors had removed some volumes. They hold no signal, and were censored."
 )
 
 
@@ -31,10 +31,10 @@ def stated_cutoffs(metadata: dict[str, Any]) -> tuple[Any, Any]:
 
 
 def stated_coverage(path: Path, metadata: dict[str, Any], columns: pd.Index) -> pd.Series:
-    """The covered fraction of each column's parcel; 1 if the sidecar has no `Coverage`."""
+    """The covered fraction of each column's parcel; NaN if the sidecar has no `Coverage`."""
     listed = metadata.get("Coverage")
     if not isinstance(listed, list):
-        return pd.Series(1.0, columns)
+        return pd.Series(np.nan, columns)
     if len(listed) != len(columns):
         raise InputError(
             f"{path}: has {len(columns)} columns, but its sidecar's Coverage has {len(listed)} "
@@ -44,12 +44,13 @@ def stated_coverage(path: Path, metadata: dict[str, Any], columns: pd.Index) -> 
 
 
 def regressed_volumes(series: np.ndarray, metadata: dict[str, Any]) -> np.ndarray:
-    """(volumes,) True where a `motion_outlier` regressor has taken a volume's signal away.
+    """(volumes,) True where a listed spike regressor has taken a volume's signal away.
 
     HALFpipe scrubs by regression and lists no volumes. Such a volume stays in the series, with
     every parcel at its mean, so it is known by its root mean square of z-scores.
     """
-    if "motion_outlier" not in str(setting_of(metadata).get("ConfoundsRemoval")):
+    listed = setting_of(metadata).get("ConfoundsRemoval"), metadata.get("ConfoundRegressors")
+    if "_outlier" not in str(listed):
         return np.zeros(len(series), bool)
     varying = series[:, series.std(axis=0) > 0]
     if not varying.size:

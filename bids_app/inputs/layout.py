@@ -107,9 +107,18 @@ def check_description(dataset: Dataset) -> None:
         logger.warning("%s Going on by file names; --skip-bids-validation hides this.", problem)
 
 
+def generator_of(root: Path) -> str:
+    """The tool that wrote a dataset, and its version, as `GeneratedBy` says; empty if unknown."""
+    makers = stated(root / "dataset_description.json", "GeneratedBy")
+    maker = makers[0] if isinstance(makers, list) and makers else None
+    if not isinstance(maker, dict):
+        return ""
+    return f"{maker.get('Name', '')} {maker.get('Version', '')}".strip()
+
+
 def halfpipe_inputs(root: Path) -> list[dict[str, Any]]:
     """The `files` of the `spec.json` two folders above HALFpipe's output, each with a `path`."""
-    files = _stated(root.parent.parent / "spec.json", "files") if root.name == "halfpipe" else None
+    files = stated(root.parent.parent / "spec.json", "files") if root.name == "halfpipe" else None
     entries = files if isinstance(files, list) else []
     return [e for e in entries if isinstance(e, dict) and isinstance(e.get("path"), str)]
 
@@ -143,7 +152,7 @@ def _raw_candidates(root: Path) -> Iterator[Path]:
                 study = parent.parent
                 yield from (study, study / "rawdata", study / "sourcedata" / "raw")
     yield root / "sourcedata" / "raw"
-    links = _stated(root / "dataset_description.json", "DatasetLinks")
+    links = stated(root / "dataset_description.json", "DatasetLinks")
     linked = [links.get("raw")] if isinstance(links, dict) else []
     linked += [entry["path"] for entry in halfpipe_inputs(root) if entry.get("datatype") == "bids"]
     for link in linked:
@@ -168,18 +177,18 @@ def _holds_runs(folder: Path) -> bool:
 
 
 def _is_ours(folder: Path) -> bool:
-    makers = _stated(folder / "dataset_description.json", "GeneratedBy")
+    makers = stated(folder / "dataset_description.json", "GeneratedBy")
     made_by_us = isinstance(makers, list) and any(
         isinstance(maker, dict) and maker.get("Name") == "mbbn" for maker in makers
     )
-    return made_by_us and _stated(folder / "dataset_description.json", "FormatVersion") is not None
+    return made_by_us and stated(folder / "dataset_description.json", "FormatVersion") is not None
 
 
 def _people(folder: Path) -> Iterator[Path]:
     return (path for path in folder.glob("sub-*") if path.is_dir())
 
 
-def _stated(path: Path, key: str) -> Any:
+def stated(path: Path, key: str) -> Any:
     """A value in a JSON file that may be absent or faulty."""
     with suppress(InputError, OSError):
         return read_json(path).get(key)

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from bids_app.atlases.spaces import grid_of
-from bids_app.inputs.layout import Dataset
+from bids_app.inputs.giga_connectome import find_masks
+from bids_app.inputs.layout import Dataset, generator_of
 from bids_app.inputs.raw_side import RawSide
 from bids_app.inputs.selection import Selection, functional_folders
 from bids_app.inputs.sidecars import SidecarIndex, lacks_repetition_time
@@ -17,11 +18,17 @@ from bids_app.io.names import IMAGES, PARTS_OF_A_SCAN, Name, join
 
 @dataclass(frozen=True)
 class RunFiles:
-    """One run's image or table, its sidecars, and by role the files that go with it."""
+    """One run's image or table, its sidecars, and by role the files that go with it.
+
+    A table also has the `generator` of its dataset, and may have an image `on_same_grid` as the
+    one that it was extracted from. Of that image only the header is read, so it is no source.
+    """
 
     data: Name
     sidecars: tuple[Path, ...]
     companions: dict[str, Path]
+    generator: str = ""
+    on_same_grid: Path | None = None
 
     @property
     def paths(self) -> list[Path]:
@@ -49,6 +56,7 @@ class Listing:
     def __init__(self, dataset: Dataset, selection: Selection) -> None:
         self.dataset, self.selection = dataset, selection
         self._sidecars = SidecarIndex(dataset.root)
+        self._generator = generator_of(dataset.root)
         self._people = list(selection.folders(dataset.root))
         self._folders = {
             folder: _names_in(folder)
@@ -110,15 +118,21 @@ class Listing:
 
     def preprocessed_files(self, data: Name) -> RunFiles:
         """What is read for an image or a table on the preprocessed side."""
-        sidecars = self._sidecars.applying_to(data)
+        sidecars, image = self._sidecars.applying_to(data), None
         if data.is_series:
             same: dict[str, Any] = {key: data.pairs.get(key) for key in ("space", "atlas", "seg")}
             found = {
                 "motion": self._beside(data, ["motion"], [".tsv"]),
                 "outliers": self._beside(data, ["outliers"], [".tsv"]),
+                "threshold": self._beside(data, ["outliers"], [".json"]),
+                "design": self._beside(data, ["design"], [".tsv"]),
                 "coverage": self._beside(data, ["bold"], [".tsv"], stat="coverage", **same)
                 or self._beside(data, ["coverage"], [".tsv"], **same),  # Before XCP-D 0.7.
+                **find_masks(self.dataset.root, data),
             }
+            image = found.get("mask") or self._beside(
+                data, ["bold", "boldmap"], IMAGES, space=same["space"]
+            )
             if denoised := self._beside(data, ["bold"], [".json"], desc="denoised"):
                 sidecars.insert(0, denoised)
         else:
@@ -127,7 +141,8 @@ class Listing:
                 "confounds": self._confounds(data, ".tsv"),
                 "components": self._confounds(data, ".json"),
             }
-        return RunFiles(data, tuple(sidecars), {role: path for role, path in found.items() if path})
+        companions = {role: path for role, path in found.items() if path}
+        return RunFiles(data, tuple(sidecars), companions, self._generator, image)
 
     def _confounds(self, image: Name, extension: str) -> Path | None:
         return self._beside(image, ["timeseries", "regressors"], [extension], desc="confounds")
@@ -161,16 +176,26 @@ class Listing:
         return ranked[0].path if ranked else None
 
     def is_concatenation(self, table: Name) -> bool:
-        """XCP-D's --combine-runs splices a task's runs under a name without `run` or `dir`."""
-        parts = [
-            other.path
+        """XCP-D's --combine-runs splices a task's runs under the first one's name.
+
+        That name loses `run`, and in some releases `dir`. Where it kept `dir`, the table may hold
+        the runs of that direction or of all.
+        """
+        tables = [
+            other
             for other in self._folders.get(table.func_folder, ())
-            if other.is_series
-            and other.pairs != table.pairs
-            and table.applies_to(other)
-            and other.pairs.keys() - table.pairs.keys() <= {"run", "dir"}
+            if other.is_series and _task_of(other) == _task_of(table) and other != table
         ]
-        return table.is_series and is_concatenation(table.path, parts)
+        within = [other.path for other in tables if table.applies_to(other)]
+        runs = [other.path for other in tables if other.pairs.keys() > table.pairs.keys()]
+        return table.is_series and (
+            is_concatenation(table.path, within, by_length=len(within) > 1)
+            or (runs != within and is_concatenation(table.path, runs, by_length=False))
+        )
+
+
+def _task_of(name: Name) -> dict[str, str]:
+    return {key: value for key, value in name.pairs.items() if key not in ("run", "dir")}
 
 
 def _names_in(func: Path) -> list[Name]:

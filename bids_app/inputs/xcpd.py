@@ -1,4 +1,4 @@
-"""What XCP-D writes beside a run's series: motion, censoring, coverage and filters."""
+"""What XCP-D writes beside a run's series: motion, censoring, regressors and coverage."""
 
 import re
 from collections.abc import Sequence
@@ -10,9 +10,10 @@ import pandas as pd
 
 from bids_app.atlases.parcels import Parcels
 from bids_app.errors import InputError
-from bids_app.inputs.confounds import read_displacement
+from bids_app.inputs.confounds import DISPLACEMENT, read_displacement
+from bids_app.io.names import Name
 from bids_app.io.numbers import read_numbers
-from bids_app.io.tables import as_numbers, as_table, read_rows, read_text
+from bids_app.io.tables import as_numbers, as_table, read_json, read_rows, read_text
 
 _HIGH_PASS, _LOW_PASS = "High-pass cutoff (Hz)", "Low-pass cutoff (Hz)"
 _HASH = re.compile(r"_hash-[0-9A-Za-z+]+$")
@@ -48,6 +49,23 @@ def read_motion(
     return displacement, outliers
 
 
+def is_motion_filtered(motion: Path) -> bool:
+    """Whether the displacement that `read_motion` gives was filtered against respiration.
+
+    Early releases write only the filtered one, under the plain name, into a `desc-filtered` file.
+    """
+    columns = without_hashes(read_numbers(motion))
+    return f"{DISPLACEMENT}_filtered" in columns or Name.of(motion).pairs.get("desc") == "filtered"
+
+
+def stated_threshold(sidecar: Path) -> float | None:
+    """The displacement in mm above which XCP-D censored volumes; None if it did not censor."""
+    content = read_json(sidecar)
+    column = content.get(DISPLACEMENT)
+    threshold = (column if isinstance(column, dict) else content).get("Threshold")
+    return float(threshold) if isinstance(threshold, int | float) and threshold > 0 else None
+
+
 def read_coverage(path: Path, parcels: Parcels) -> np.ndarray:
     """(parcels,) fractions, from a row for each parcel or, in later releases, a column."""
     table = without_hashes(as_table(path, read_rows(path), text_columns=("Node", "name")))
@@ -63,7 +81,7 @@ def read_coverage(path: Path, parcels: Parcels) -> np.ndarray:
             f"{path}: does not name each parcel once, by names like '{parcels.names[0]}'. "
             "Use the files of one XCP-D run."
         )
-    return fractions.reindex(list(parcels.names)).fillna(1).to_numpy()
+    return fractions.reindex(list(parcels.names)).to_numpy()
 
 
 def stated_cutoffs(metadata: dict[str, Any]) -> tuple[Any, Any]:
@@ -79,18 +97,20 @@ def stated_cutoffs(metadata: dict[str, Any]) -> tuple[Any, Any]:
     return cutoffs.get(_HIGH_PASS), cutoffs.get(_LOW_PASS)
 
 
-def is_concatenation(table: Path, parts: Sequence[Path]) -> bool:
+def is_concatenation(table: Path, parts: Sequence[Path], by_length: bool) -> bool:
     """Whether a table is its parts, one after the other, as `--combine-runs` writes it.
 
-    A single part may be another scan of the same length, so its values are compared.
+    Values are compared, since it may be another scan, unless it is judged `by_length` alone.
     """
     if not parts or not all(path.is_file() for path in (table, *parts)):
         return False
     try:
         whole, *rows = (read_text(path).strip().count("\n") for path in (table, *parts))
-        if whole != sum(rows) or len(parts) > 1:
+        if whole != sum(rows) or by_length:
             return whole == sum(rows)
-        copy, original = (read_numbers(path).to_numpy() for path in (table, *parts))
+        spliced, *originals = (read_numbers(path) for path in (table, *parts))
     except InputError:  # The fault is named when that run is analysed.
         return False
+    # Sorted, since the order of the parts is XCP-D's.
+    copy, original = (np.sort(own, axis=0) for own in (spliced, pd.concat(originals)))
     return copy.shape == original.shape and np.allclose(copy, original, 1e-6, 1e-6, equal_nan=True)

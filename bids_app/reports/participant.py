@@ -55,7 +55,7 @@ def _view(run: StoredRun, own_sections: Mapping[str, Markup]) -> dict[str, Any]:
     seconds = np.arange(len(series)) * record.repetition_time
     time = Axis(0, seconds[-1], _LEFT, _RIGHT)
     order, prediction = arrange(parcels).order, run.prediction()
-    slices = None
+    coverage, slices = run.coverage()[order], None
     if run.has(MEAN_IMAGE):
         slices = draw_slices(run.path(MEAN_IMAGE), run.path(LABEL_IMAGE), parcels.ids[~covered])
     return {
@@ -69,7 +69,8 @@ def _view(run: StoredRun, own_sections: Mapping[str, Markup]) -> dict[str, Any]:
         "slices": slices,
         "parcels": len(covered),
         "uncovered": np.array(parcels.names)[~covered].tolist(),
-        "coverage": _coverage(run.coverage()[order]),
+        "coverage": _coverage(coverage),
+        "coverage_is_known": np.isfinite(coverage).all(),
         "time": time,
         "censored": time.place(seconds[~kept]).tolist(),
         "displacement": _displacement(time, seconds, motion),
@@ -90,14 +91,14 @@ def _band_ranges(fit: Mapping[str, Any]) -> dict[str, str]:
 
 def _coverage(shares: np.ndarray) -> dict[str, Any] | None:
     """None where there is nothing to see: all parcels whole, or no coverage known."""
-    if not (shares < 1).any():
+    if not (shares < 1).any() or np.isnan(shares).any():
         return None
     x, y = Axis(0, len(shares), _LEFT, _RIGHT), Axis(0, 1, 90, 10)
     borders = np.repeat(np.arange(len(shares) + 1), 2)
     return {
         "x": x,
         "y": y,
-        "path": line(x, y, borders, np.r_[0, np.nan_to_num(shares).repeat(2), 0]),
+        "path": line(x, y, borders, np.r_[0, shares.repeat(2), 0]),
     }
 
 

@@ -2,7 +2,9 @@
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 from functools import cache
+from typing import Any
 
 from bids_app.atlases.citations import atlas_references
 from bids_app.references import BAE, Methods, Reference, in_text
@@ -23,14 +25,19 @@ SOFTWARE, SPECTRUM, CUTOFFS, MODEL = "software", "spectrum", "cutoffs", "model"
 #: The steps that come after the series are ready.
 ANALYSIS = (SPECTRUM, CUTOFFS, "correlation", "censoring", "unmixing", MODEL)
 #: The order of all steps. Those of the features, under their own names, come before the last.
-STEPS = (SOFTWARE, "series", "dummy scans", "regressors", "threshold", "coverage", *ANALYSIS)
-_DRIFTS = "cosine drift"
+STEPS = (
+    *(SOFTWARE, "series", "stated regressors", "stated threshold", "displacement"),
+    *("dummy scans", "regressors", "threshold", "coverage", *ANALYSIS),
+)
+_DRIFTS, _SPIKES = "cosine drift", "spike regressor"
+_COMPONENTS = ("anatomical CompCor component", "temporal CompCor component", "ICA-AROMA component")
 _REGRESSORS = {
     "motion term": r"(trans|rot)_.*",
-    "anatomical CompCor component": r"[acw]_comp_cor_\d+",
+    **dict(zip(_COMPONENTS, (r"[acw]_comp_cor_.+", r"t_comp_cor_.+", r".*aroma_.+"), strict=True)),
     "tissue signal term": r"(white_matter|csf).*",
     "global signal term": r"global_signal.*",
     _DRIFTS: r"(computed_)?cosine_?\d+",
+    _SPIKES: r".*outlier.*",
     "other confound": r".*",
 }
 _SPECTRUM = Methods(
@@ -85,20 +92,54 @@ def _describe_series(record: RunRecord) -> Methods:
             f"part of each parcel of {atlas}, without smoothing or low-pass filtering.",
             (*cited, ESTEBAN),
         )
-    stated, details = record.source_denoising, []
+    stated = record.source_denoising
+    tool = stated.get("Tool") or ("HALFpipe" if "Setting" in stated else None)
+    by, details = f" by {tool}" if tool else "", _stated_details(stated)
+    how = f", with {listed(details)}" if details else ""
+    return Methods(f"The time series of {atlas} were taken as already denoised{by}{how}.", cited)
+
+
+def _stated_details(stated: Mapping[str, Any]) -> list[str]:
+    """What another tool says of its strategy and filters."""
+    details = []
     if strategy := stated.get("Variant") or stated.get("NuisanceParameters"):
         details.append(f"the strategy '{strategy}'")
+    if stated.get("Setting", {}).get("ICAAROMA"):
+        details.append("ICA-AROMA")
     lowest, highest = stated.get("PassBandHz") or (None, None)
     if lowest:
         details.append(f"a high-pass at {lowest:g} Hz")
     if highest:
         details.append(f"a low-pass at {highest:g} Hz")
-    how = f", with {listed(details)}" if details else ""
-    return Methods(f"The time series of {atlas} were taken as already denoised{how}.", cited)
+    return details
+
+
+def _describe_stated_cleaning(stated: Mapping[str, Any]) -> dict[str, str]:
+    """What another tool says of its regressors, its censoring and its estimate of motion."""
+    sentences = {}
+    patterns = stated.get("Setting", {}).get("ConfoundsRemoval")
+    if "Regressors" in stated:
+        regressors = _list_regressors(tuple(stated["Regressors"]), _COMPONENTS)
+        sentences["stated regressors"] = f"That denoising regressed out {regressors}."
+    elif isinstance(patterns, list) and patterns:
+        quoted = listed([f"'{pattern}'" for pattern in patterns])
+        sentences["stated regressors"] = (
+            f"That denoising regressed out the confounds that match {quoted}."
+        )
+    if threshold := stated.get("CensoringThresholdMm"):
+        sentences["stated threshold"] = (
+            f"It censored any volumes with a framewise displacement over {threshold:g} mm."
+        )
+    if stated.get("FilteredDisplacement"):
+        sentences["displacement"] = (
+            "Framewise displacement was computed from motion parameters that had been filtered "
+            "against respiration, and is smaller than the unfiltered one."
+        )
+    return sentences
 
 
 def _describe_cleaning(record: RunRecord) -> dict[str, str]:
-    settings, sentences = record.settings, {}
+    settings, sentences = record.settings, _describe_stated_cleaning(record.source_denoising)
     if settings.dummy_scans:
         dropped = counted(settings.dummy_scans, "volume")
         sentences["dummy scans"] = f"Each run began after its first {dropped}."
@@ -118,8 +159,9 @@ def _describe_cleaning(record: RunRecord) -> dict[str, str]:
         sentences["censoring"] = (
             "Censored volumes were interpolated for filtering, and left out of the correlations."
         )
+    where_known = "" if settings.denoise_strategy else ", where the input gave it, or no signal,"
     sentences["coverage"] = (
-        f"Parcels with under {100 * settings.min_coverage:g}% coverage were left out."
+        f"Parcels with under {100 * settings.min_coverage:g}% coverage{where_known} were left out."
         if settings.min_coverage
         else "Parcels without any signal were left out."
     )
@@ -127,12 +169,15 @@ def _describe_cleaning(record: RunRecord) -> dict[str, str]:
 
 
 @cache
-def _list_regressors(names: tuple[str, ...]) -> str:
-    """The number of drifts depends on a run's length, so it is not given."""
+def _list_regressors(names: tuple[str, ...], uncounted: tuple[str, ...] = ()) -> str:
+    """Drifts, spikes and the `uncounted` kinds are not counted, as their number is each run's."""
     kinds = Counter(
         next(kind for kind, pattern in _REGRESSORS.items() if re.fullmatch(pattern, name))
         for name in names
     )
     return listed(
-        [f"{kind}s" if kind == _DRIFTS else counted(n, kind) for kind, n in kinds.items()]
+        [
+            f"{kind}s" if kind in (_DRIFTS, _SPIKES, *uncounted) else counted(n, kind)
+            for kind, n in kinds.items()
+        ]
     )

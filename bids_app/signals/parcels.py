@@ -9,7 +9,10 @@ from scipy import sparse
 
 @dataclass(frozen=True)
 class ParcelMeans:
-    """(volumes, parcels) float64 means, NaN without a voxel, and (parcels,) covered fractions."""
+    """(volumes, parcels) float64 means, NaN without a voxel, and (parcels,) covered fractions.
+
+    A fraction is NaN where the tool that made the series does not tell it.
+    """
 
     series: np.ndarray
     coverage: np.ndarray
@@ -101,9 +104,13 @@ def centroids(columns: np.ndarray, positions: np.ndarray, parcels: int) -> np.nd
 
 
 def drop_uncovered(means: ParcelMeans, kept: np.ndarray, min_coverage: float) -> ParcelMeans:
-    """Blank the parcels under `min_coverage`, and those without signal in the kept volumes."""
-    silent = ~(np.ptp(means.series[kept].astype(np.float32), axis=0) > 0)
-    coverage = np.where(silent, 0.0, means.coverage)
+    """Blank the parcels under `min_coverage`, and those without signal in the kept volumes.
+
+    A constant parcel has no coverage. One that another tool has blanked keeps the stated coverage.
+    """
+    spread = np.ptp(means.series[kept].astype(np.float32), axis=0)
+    silent, is_stated = ~(spread > 0), np.isnan(spread) & np.isfinite(means.coverage)
+    coverage = np.where(silent & ~is_stated, 0.0, means.coverage)
     return ParcelMeans(np.where(silent | (coverage < min_coverage), np.nan, means.series), coverage)
 
 

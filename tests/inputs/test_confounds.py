@@ -5,7 +5,18 @@ from bids_app.errors import InputError
 from bids_app.inputs.confounds import Confounds
 from bids_app.inputs.extracted import Timeline
 from bids_app.inputs.strategies import choose_strategy
-from tests.builders import EXPANSIONS, MOTION, make_confounds, write_json, write_run, write_tsv
+from bids_app.store.stored import find_stored
+from tests.builders import (
+    EXPANSIONS,
+    LABELS,
+    MOTION,
+    make_bold,
+    make_confounds,
+    mbbn,
+    write_json,
+    write_run,
+    write_tsv,
+)
 
 TABLE = make_confounds()
 COSINES = [f"cosine{k:02}" for k in range(4)]
@@ -147,3 +158,28 @@ def test_a_broken_table_names_the_place(tmp_path, text, message):
     (tmp_path / "confounds.tsv").write_text(text)
     with pytest.raises(InputError, match=message):
         Confounds.read(tmp_path / "confounds.tsv", None)
+
+
+def test_an_exact_name_wins_over_one_in_other_letter_case(tmp_path):
+    write_tsv(tmp_path / "confounds.tsv", {"CSF": [1.0, 2.0], "csf": [3.0, 4.0]})
+    confounds = Confounds.read(tmp_path / "confounds.tsv", None)
+    assert [own.tolist() for own in confounds.columns(["csf", "CSF"]).values()] == [[3, 4], [1, 2]]
+
+
+@pytest.mark.parametrize("spikes", [[], [30, 31, 100]])
+def test_spike_regressors_censor_their_volumes(study, spikes):
+    confounds, bold = make_confounds(), make_bold()
+    for number, volume in enumerate(spikes):
+        confounds[f"motion_outlier{number:02}"] = np.eye(150)[volume]
+    write_run(study.dataset, confounds=confounds, bold=bold)
+    words = "--atlas", study.atlas, "--denoise-strategy", "csf", "motion_outlier*"
+    words += "--model", "none", "--dummy-scans", 0
+    assert mbbn(study.dataset, study.output, "participant", *words) == 0
+    (run,) = find_stored(study.output)
+    assert np.flatnonzero(run.motion()["censored"]).tolist() == spikes
+
+    design = confounds.filter(regex="^csf$|motion_outlier").assign(constant=1).to_numpy()
+    mean, kept = bold[LABELS == 1].mean(axis=0, dtype=float), run.run().kept
+    residual = mean - design @ np.linalg.lstsq(design, mean)[0]
+    own = run.series()[kept, 0]
+    np.testing.assert_allclose(own - own.mean(), residual[kept], atol=1e-3)

@@ -4,6 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bids_app import regional_measures
+from bids_app.inputs.extracted import is_standardised
+from bids_app.inputs.layout import open_dataset
+from bids_app.inputs.listing import Listing
+from bids_app.inputs.selection import Selection
+from bids_app.inputs.timeseries import denoising_differences, read_series_run
 from bids_app.store.stored import find_stored
 from tests.builders import (
     LABELS,
@@ -11,6 +17,7 @@ from tests.builders import (
     func_stem,
     make_series,
     mbbn,
+    only,
     save_image,
     write_json,
     write_series,
@@ -141,3 +148,157 @@ def test_missing_coordinates_are_said_before_any_run(study, capsys):
     write_series(study.dataset)
     assert mbbn(study.dataset, study.output, "participant") == 0
     assert "have no coordinates" in capsys.readouterr().err.partition("Runs")[0]
+
+
+def report(study):
+    return (study.output / "sub-01.html").read_text()
+
+
+def test_coverage_that_no_file_gives_is_unknown(study):
+    write_giga(study, "Simple")
+    run = stored(study, "--atlas", study.atlas)
+    assert np.isnan(run.coverage()).all() and run.run().covered.all()
+    assert "Coverage is unknown" in report(study) and "Parcels covered" not in report(study)
+
+
+def test_giga_connectomes_masks_give_the_coverage_and_the_voxel_size(study):
+    write_giga(study, "Simple")
+    folder, mask = study.dataset / "atlases/sub-01/func", np.ones(LABELS.shape, np.uint8)
+    mask[:3, :4, :4] = mask[:1, :4, 4:] = 0  # Three quarters of parcel 1, and a quarter of 2.
+    save_image(folder / "sub-01_space-MNI152NLin2009cAsym_label-GM_mask.nii.gz", mask)
+    save_image(folder / "sub-01_seg-Blocks_dseg.nii.gz", LABELS[..., None])
+    run = stored(study, "--atlas", study.atlas)
+    assert run.coverage().tolist() == [0.25, 0.75] + [1] * 16
+    assert run.run().covered.tolist() == [False] + [True] * 17
+    assert extracted(study).voxel_size == (10, 12, 12)
+
+
+def test_a_parcel_that_xcpd_blanked_keeps_its_stated_coverage(study):
+    write_series(study.dataset, table=TABLE.assign(parcel1=np.nan, parcel2=np.nan))
+    coverage = {"Node": NAMES, "coverage": [0.3, 0.6] + [1] * 16}
+    write_tsv(f"{func_stem(study.dataset, RUN)}_atlas-Blocks_stat-coverage_bold.tsv", coverage)
+    run = stored(study)
+    assert run.coverage().tolist() == coverage["coverage"]
+    assert run.run().covered.tolist() == [False] * 2 + [True] * 16
+
+
+def extracted(study):
+    listing = Listing(open_dataset(study.dataset), Selection())
+    (table,) = listing.series("Blocks")
+    return read_series_run(listing.files_of(table), None, None, None)
+
+
+def test_xcpds_regressors_threshold_and_filtered_motion_reach_the_methods(study):
+    write_series(study.dataset)
+    stem, noise = func_stem(study.dataset, RUN), make_series(seed=1)
+    made_by = [{"Name": "xcp_d", "Version": "26.1.1"}]
+    write_json(study.dataset / "dataset_description.json", {"GeneratedBy": made_by})
+    design = {"global_signal": noise[:, 0], "rot_x_filtered": noise[:, 1], "own": np.eye(150)[70]}
+    write_tsv(f"{stem}_desc-preproc_design.tsv", design)
+    motion = {"framewise_displacement": [0.3] * 150, "framewise_displacement_filtered": 0.125}
+    write_tsv(f"{stem}_motion.tsv", motion)
+    write_json(f"{stem}_outliers.json", {"framewise_displacement": {"Threshold": 0.14}})
+    run = stored(study)
+    assert run.record.source_denoising["Regressors"] == list(design)
+    assert np.flatnonzero(run.motion()["censored"]).tolist() == [70]
+    assert (run.record.mean_fd, extracted(study).spikes) == (0.125, 1)
+    for words in ("by xcp_d 26.1.1", "1 global signal term", "over 0.14 mm", "been filtered"):
+        assert words in report(study)
+    assert "Mean displacement, filtered" in report(study)
+
+
+def test_early_xcpds_filtered_motion_is_known_by_its_files_name(study):
+    write_series(study.dataset)
+    motion = {"framewise_displacement": [0.3] * 150}
+    write_tsv(f"{func_stem(study.dataset, RUN)}_desc-filtered_motion.tsv", motion)
+    assert extracted(study).denoising == {"FilteredDisplacement": True}
+
+
+def test_spike_regressors_that_a_sidecar_only_names_are_found_in_the_series(study):
+    table = TABLE.copy()
+    table.iloc[[5, 60]] = table.drop([5, 60]).mean()
+    listed = ["csf", "motion_outlier00", "motion_outlier01"]
+    write_series(study.dataset, table=table)
+    write_json(
+        only(study.dataset, "sub-*.json"), {"RepetitionTime": 2, "ConfoundRegressors": listed}
+    )
+    assert np.flatnonzero(~extracted(study).timeline.kept).tolist() == [5, 60]
+
+
+BASE = ["csf", "trans_x_power2", "a_comp_cor_00", "cosine00"]
+
+
+@pytest.mark.parametrize(
+    ("other", "difference"),
+    [
+        ({"Regressors": [*BASE, "a_comp_cor_117", "cosine01", "motion_outlier00"]}, None),
+        ({"Regressors": BASE[:3], "Tool": "xcp_d 26.1.1"}, None),
+        ({"Regressors": [*BASE, "global_signal"]}, "global_signal regressed out of only one"),
+        ({"Regressors": [*BASE, "w_comp_cor_03"]}, "w_comp_cor_* regressed out of only one"),
+        ({"Regressors": BASE, "FilteredDisplacement": True}, "a filter on head motion"),
+        ({"Regressors": BASE, "CensoringThresholdMm": 0.2}, "in mm none against 0.2"),
+        ({}, "listed for only one"),
+    ],
+)
+def test_strategies_part_runs_and_counts_of_components_do_not(other, difference):
+    differences = denoising_differences({"Regressors": BASE}, other)
+    assert [difference in text for text in differences] == ([True] if difference else [])
+
+
+@pytest.mark.parametrize(
+    ("grid", "sidecar", "size"),
+    [
+        ("space-MNI152NLin6Asym_res-2", {}, (2, 2, 2)),
+        ("space-MNI152NLin6Asym_res-3", {}, None),  # That template's third resolution is 0.5 mm.
+        ("space-MNI152NLin6Asym_res-3", {"Resolution": "3 mm isotropic"}, (3, 3, 3)),
+        ("space-X_res-a", {"Resolution": "Template X6 (2.0x2.0x2.5 mm^3), curated"}, (2, 2, 2.5)),
+        ("space-X", {"AcquisitionVoxelSize": [3.0, 3.0, 4.0]}, (3, 3, 4)),
+        ("space-fsLR_den-91k", {"Resolution": "2mm"}, None),
+    ],
+)
+def test_the_voxel_size_is_what_a_sidecar_or_the_name_tells(study, grid, sidecar, size):
+    write_series(study.dataset, atlas=f"{grid}_atlas-Blocks")
+    write_json(only(study.dataset, "sub-*.json"), {"RepetitionTime": 2} | sidecar)
+    assert extracted(study).voxel_size == size
+
+
+@pytest.mark.parametrize(("is_spliced", "runs"), [(True, 2), (False, 3)])
+def test_a_concatenation_that_kept_a_direction_is_passed_over(study, is_spliced, runs):
+    parts = [pd.DataFrame(make_series(seed=seed), columns=NAMES) for seed in range(3)]
+    write_series(study.dataset, f"{RUN}_dir-LR_run-1", table=parts[0])
+    write_series(study.dataset, f"{RUN}_dir-RL_run-1", table=parts[1])
+    whole = pd.concat([parts[1 if is_spliced else 2], parts[0]])
+    write_series(study.dataset, f"{RUN}_dir-LR", table=whole)
+    assert len(Listing(open_dataset(study.dataset), Selection()).series("Blocks")) == runs
+
+
+def z_scores(values, ddof=0):
+    return (values - values.mean(axis=0)) / values.std(axis=0, ddof=ddof)
+
+
+def test_z_scores_are_told_from_series_in_their_own_units():
+    many, kept = make_series(parcels=100), np.arange(150) % 7 > 0
+    assert is_standardised(z_scores(SERIES).round(2)) and is_standardised(z_scores(SERIES, 1))
+    assert is_standardised(z_scores(many)[5:])
+    assert is_standardised((SERIES - SERIES[kept].mean(0)) / SERIES[kept].std(0), kept)
+    assert not is_standardised(SERIES) and not is_standardised(3 * z_scores(SERIES))
+    rng = np.random.default_rng(0)
+    assert not any(is_standardised(rng.normal(size=(600, size))) for size in [3, 6, 200] * 50)
+
+
+@pytest.mark.parametrize("by", ["parcel", "voxel"])
+def test_z_scored_series_have_no_alff(study, by):
+    if by == "parcel":
+        write_series(study.dataset, table=pd.DataFrame(z_scores(SERIES), columns=NAMES))
+    else:
+        write_giga(study, "Simple", z_scores(SERIES) * np.linspace(0.5, 0.9, 18))
+    table = stored(study, "--features", "regional").output("regional")
+    assert [key for key, values in table.values.items() if np.isfinite(values).any()] == ["falff"]
+    assert "standardised" in table.sidecar["NotComputed"]["alff_low"]
+    assert "standardised" in report(study)
+
+
+def test_python_gives_no_alff_for_z_scored_voxels():
+    with pytest.warns(UserWarning, match="standardised"):
+        maps = regional_measures(z_scores(SERIES).T.reshape(3, 3, 2, 150), 2, np.ones((3, 3, 2)))
+    assert np.isnan(maps["alff"]).all() and np.isfinite(maps["reho"]).all()
