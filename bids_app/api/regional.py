@@ -1,14 +1,16 @@
 """`--features regional` on arrays."""
 
+import warnings
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bids_app.api.arrays import checked_arrays
 from bids_app.atlases.voxels import Voxels, mask_indices
 from bids_app.errors import InputError
-from bids_app.features.regional.bands import choose_bins
+from bids_app.features.regional.bands import NO_AMPLITUDE, choose_bins
 from bids_app.features.regional.neighbours import voxel_neighbours
-from bids_app.features.regional.values import regional_values
+from bids_app.features.regional.values import has_unit_variance, regional_values
 from bids_app.io.limits import check_repetition_time
 from bids_app.signals.denoise import kept_span
 
@@ -24,8 +26,8 @@ def regional_measures(
 ) -> dict[str, np.ndarray]:
     """`alff`, `falff` and, for an image, `reho`: 3D maps, or a value for each column of a table.
 
-    Maps are zero outside the mask. NaN marks a series that is constant or not finite, and ReHo
-    without a neighbour.
+    Maps are zero outside the mask. NaN marks a series that is constant or not finite, ReHo
+    without a neighbour, and with a warning the ALFF of series that were z-scored.
 
     Parameters
     ----------
@@ -63,9 +65,12 @@ def regional_measures(
         raise InputError(f"knees are {knees}. Give two rising frequencies in Hz.")
     _, regressors, usable = checked_arrays(series[:, :0], confounds, kept)
     rows = kept_span(usable)
-    bins = choose_bins(usable[rows], repetition_time, knees)
-    if reason := bins.undefined.get("alff"):
+    standardised = has_unit_variance(series, usable)
+    bins = choose_bins(usable[rows], repetition_time, knees, standardised=standardised)
+    if reason := bins.undefined.get("falff"):
         raise InputError(reason)
+    if standardised:
+        warnings.warn(NO_AMPLITUDE, stacklevel=2)
     neighbours = voxel_neighbours(mask_indices(inside)) if voxels else None
     values = regional_values(series[rows], regressors[rows], usable[rows], bins, neighbours)
     if voxels is None:
@@ -73,5 +78,5 @@ def regional_measures(
     return {
         key: voxels.as_image(own) if voxels else own
         for key, own in values.items()
-        if key not in bins.undefined
+        if bins.undefined.get(key) in (None, NO_AMPLITUDE)
     }

@@ -11,6 +11,9 @@ LOWEST_HZ, HIGHEST_HZ = 0.01, 0.08
 MAPS = ("alff", "falff", "reho")
 BAND_KEYS = tuple(f"alff_{band}" for band in BANDS)
 KEYS = (*MAPS, *BAND_KEYS)
+NO_AMPLITUDE = (
+    "The series were standardised (z-scored), so they have lost the amplitude that ALFF measures."
+)
 # The rows of `Bins.masks`. The first three hold every frequency above 0 Hz once.
 SLOWER, MAIN, FASTER, OWN = 0, 1, 2, slice(3, None)
 # An earlier filter's upper edge is found from the spectrum only so well.
@@ -32,8 +35,12 @@ def choose_bins(
     repetition_time: float,
     cutoffs_hz: tuple[float, float] | None,
     pass_band: tuple[float, float] | None = None,
+    standardised: bool = False,
 ) -> Bins:
-    """`cutoffs_hz` part the run's own bands. `pass_band` is what an earlier filter left, in Hz."""
+    """`cutoffs_hz` part the run's own bands. `pass_band` is what an earlier filter left, in Hz.
+
+    Series that were `standardised` have no amplitude. fALFF and ReHo do not depend on the scale.
+    """
     hertz, nyquist = np.fft.rfftfreq(len(kept), repetition_time), 0.5 / repetition_time
     lowest, highest = pass_band or (0, nyquist)
     low_passed, high_passed = highest < 0.99 * nyquist, lowest > max(DRIFT_LIMIT, 3.5 * hertz[1])
@@ -50,6 +57,8 @@ def choose_bins(
     filtered = f"The series were filtered to {lowest:.2g} to {highest:.2g} Hz"
     if low_passed or high_passed:
         undefined["falff"] = f"{filtered}, so the band's share of all amplitude is unknown."
+    if standardised:
+        undefined |= dict.fromkeys(("alff", *BAND_KEYS), NO_AMPLITUDE)
     if seconds < 1 / LOWEST_HZ:
         reason = f"The run has {seconds:g} usable seconds, and {band} needs {1 / LOWEST_HZ:g}."
         undefined |= dict.fromkeys(MAPS, reason)

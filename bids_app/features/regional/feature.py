@@ -15,7 +15,7 @@ from bids_app.features.regional import description
 from bids_app.features.regional.bands import HIGHEST_HZ, KEYS, LOWEST_HZ, MAPS, Bins, choose_bins
 from bids_app.features.regional.neighbours import voxel_neighbours
 from bids_app.features.regional.surfaces import find_surfaces, grayordinate_neighbours
-from bids_app.features.regional.values import regional_values
+from bids_app.features.regional.values import has_unit_variance, regional_values
 from bids_app.inputs.extracted import ExtractedRun
 from bids_app.inputs.layout import Dataset
 from bids_app.inputs.listing import RunFiles
@@ -63,12 +63,14 @@ class Regional(Feature):
 
 def _bins(extracted: ExtractedRun, banded: BandedRun) -> Bins:
     """Others' series may have been filtered, whether or not their sidecars say so."""
-    run, pass_band = banded.run, None
+    run, pass_band, standardised = banded.run, None, extracted.standardised
     if extracted.voxels is None:
         stated = extracted.pass_band or (None, None)
         found = find_pass_band(measure_spectrum(run), run.repetition_time, stated)
         pass_band = found.lowest, found.highest
-    return choose_bins(run.kept, run.repetition_time, banded.cutoffs_hz, pass_band)
+    else:
+        standardised = standardised or has_unit_variance(extracted.voxels.series, run.kept)
+    return choose_bins(run.kept, run.repetition_time, banded.cutoffs_hz, pass_band, standardised)
 
 
 def _of_parcel_means(banded: BandedRun, bins: Bins) -> Output:

@@ -6,6 +6,7 @@ from scipy import sparse
 from bids_app.features.regional.bands import BAND_KEYS, FASTER, KEYS, MAIN, OWN, SLOWER, Bins
 from bids_app.features.regional.homogeneity import Homogeneity
 from bids_app.features.regional.spectra import Spectra
+from bids_app.inputs.extracted import is_standardised
 from bids_app.io.spilled import Series, column_blocks
 
 _BLOCK_VALUES = 2**19
@@ -65,6 +66,12 @@ def regional_values(
     }
     defined = values.keys() - bins.undefined.keys()
     return {k: values[k] if k in defined else np.full(locations, np.nan, np.float32) for k in KEYS}
+
+
+def has_unit_variance(series: Series, kept: np.ndarray) -> bool:
+    """Whether (volumes, locations) series were z-scored, judged by a block from their middle."""
+    start = max(series.shape[1] - _TYPICAL_SERIES, 0) // 2
+    return is_standardised(series[:, start : start + _TYPICAL_SERIES], kept)
 
 
 def _typical(series: Series, kept: np.ndarray) -> np.ndarray:
