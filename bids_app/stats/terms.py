@@ -1,11 +1,55 @@
-"""Terms that are made of others: interactions, changes within a person, another reference."""
+"""Terms that are made of others: splines, interactions, changes within a person."""
 
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
+from scipy.interpolate import CubicSpline
 
-from bids_app.stats.clusters import less_cluster_means
+from bids_app.stats.clusters import cluster_means, less_cluster_means
 from bids_app.stats.design import Term
+
+Transform = Literal["spline", "log", "linear"]
+
+# With fewer residual degrees of freedom, the splines' four further parameters cost too much power.
+MIN_SPLINE_DF = 100
+KNOT_PERCENTILES = (5, 35, 65, 95)
+MOTION_FLOOR_MM = 0.01
+
+
+def choose_transform(values: np.ndarray, is_motion: bool, residual_df: int) -> Transform:
+    """How mean displacement or age enters a model with `residual_df` while both are linear.
+
+    Displacement that is negative has been centred or transformed already, and has no logarithm.
+    """
+    if residual_df >= MIN_SPLINE_DF:
+        return "spline"
+    return "log" if is_motion and not (values < 0).any() else "linear"
+
+
+def covariate_basis(
+    values: np.ndarray, transform: Transform, training: np.ndarray | None = None
+) -> np.ndarray:
+    """(people, k) columns for (people,) values, with a row of NaN where a value is NaN.
+
+    A spline is natural and cubic, so it is linear beyond its outer knots. The knots are
+    percentiles of the `training` rows (a mask or positions; by default all), or of their
+    distinct values if ties would make two knots coincide.
+    """
+    if transform == "log":
+        return np.log(np.maximum(values, MOTION_FLOOR_MM))[:, None]
+    sample = values if training is None else values[training]
+    sample = sample[np.isfinite(sample)]
+    distinct = np.unique(sample)
+    if transform == "linear" or len(distinct) < 3:
+        return values[:, None]
+    knots = np.percentile(sample, KNOT_PERCENTILES)
+    if np.diff(knots).min() <= 1e-6 * np.ptp(knots):
+        knots = np.percentile(distinct, KNOT_PERCENTILES)
+    # Each column is 1 at one knot and 0 at the others. The intercept stands for the first knot's.
+    spline = CubicSpline(knots, np.eye(len(knots))[:, 1:], bc_type="natural")
+    inside = values.clip(knots[0], knots[-1])
+    return spline(inside) + spline(inside, 1) * (values - inside)[:, None]
 
 
 def interaction(first: Term, second: Term) -> Term:
@@ -43,6 +87,20 @@ def adjusted_within(term: Term, persons: np.ndarray) -> Term:
     if not varies_within(term, persons):
         return term
     return Term(term.name, term.values, coding=_changes(term, persons))
+
+
+def moderated_change(name: str, columns: np.ndarray, time: Term, persons: np.ndarray) -> Term:
+    """The interaction of `time` with each person's mean of (rows, k) `columns`.
+
+    The means are centred over people, so the main effect of `time` stays the average change.
+    People without a value stay in the model, and get a change of their own.
+    """
+    means = cluster_means(columns, persons)
+    is_missing = np.isnan(means)
+    means = np.column_stack([means, is_missing[:, 0]]) if is_missing.any() else means
+    centred = np.nan_to_num(means - np.nanmean(means, axis=0))[persons]
+    products = (centred[:, :, None] * time.columns()[:, None]).reshape(len(persons), -1)
+    return Term(f"{name}:{time.name}", time.values, coding=products)
 
 
 def with_reference(term: Term, reference: int) -> Term:
