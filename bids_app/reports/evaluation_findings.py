@@ -7,7 +7,7 @@ import pandas as pd
 from bids_app.reports.page import number
 from bids_app.stats.accuracy import CHANCE
 from bids_app.training.methods import MODEL, SITES
-from bids_app.training.metrics import WITHIN_SITES, beats_chance
+from bids_app.training.metrics import ADJUSTED, WITHIN_SITES, beats_chance
 
 
 def say_whether_above_chance(metrics: pd.DataFrame, source: str) -> tuple[str, str]:
@@ -17,6 +17,9 @@ def say_whether_above_chance(metrics: pd.DataFrame, source: str) -> tuple[str, s
     figures = f"Its {main} is {_with_interval(own.loc[main])}"
     if main + WITHIN_SITES in own.index:
         figures += f", and {_with_interval(own.loc[main + WITHIN_SITES])} among people of one site"
+    if main + ADJUSTED in own.index:
+        adjusted = _with_interval(own.loc[main + ADJUSTED])
+        figures += f", and {adjusted} once differences between the scans are adjusted for"
     verb = "beats" if beats_chance(metrics, source) else "does not beat"
     return f"The model {verb} chance on {source}.", f"{figures}; chance is {CHANCE[main]:g}."
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from bids_app.cohort.acquisition import TITLES
 from bids_app.references import Methods
 from bids_app.reports.citation import write_citation
 from bids_app.reports.page import counted, listed
@@ -142,9 +143,14 @@ def _describe_statistics(summary: Summary) -> str:
         "leave out how much another split or training seed would change. A method beat chance if "
         "its interval lay above chance and a rank test gave a one-sided p below 0.025"
     )
-    if "site" not in summary["covariates"]:
-        return f"{text}."
-    return (
-        f"{text}, both over everyone and within sites. People scanned at another repetition time, "
-        "or given in other inputs, counted as another site."
-    )
+    if "site" in summary["covariates"]:
+        text += (
+            ", both over everyone and within sites. People scanned with another repetition time "
+            "or voxel size, or given in other inputs, counted as another site"
+        )
+    if imbalances := [title for name, title in TITLES.items() if name in summary["covariates"]]:
+        text += (
+            f". As the target was associated with {' and '.join(imbalances)}, a method also had "
+            "to beat chance with that regressed out of its scores' ranks"
+        )
+    return f"{text}."

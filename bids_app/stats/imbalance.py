@@ -25,10 +25,8 @@ def find_gaps(design: Design, amounts: Mapping[str, np.ndarray]) -> dict[str, np
     gaps = {}
     for name, values in amounts.items():
         values = values.reshape(len(values), -1)
-        if design.persons is not None:
-            values = less_cluster_means(values, design.persons)
-        in_all = _clear_effects(design, values.mean(axis=1, keepdims=True))[:, 0]
-        gap = np.maximum(in_all, _clear_effects(design, values).mean(axis=1))
+        in_all = np.abs(clear_slopes(design, values.mean(axis=1, keepdims=True)))[:, 0]
+        gap = np.maximum(in_all, np.abs(clear_slopes(design, values)).mean(axis=1))
         if gap.any():
             gaps[name] = gap
     return gaps
@@ -40,17 +38,21 @@ def expected_bias(gaps: Mapping[str, np.ndarray], relative: bool) -> np.ndarray 
     return np.sqrt(sum((_BIAS[name] * gaps[name]) ** 2 for name in counted))
 
 
-def _clear_effects(design: Design, values: np.ndarray) -> np.ndarray:
-    """(tested, columns) sizes of the slopes; 0 where they are small or may be chance.
+def clear_slopes(design: Design, values: np.ndarray, least: float = _LEAST_GAP) -> np.ndarray:
+    """(tested, columns) slopes of (people, columns) values on the contrast, or 0.
 
-    Unlike in `linear.fit`, values that the design explains in full are the clearest case.
+    A slope counts if it is significant after Bonferroni's correction, and if the groups, or
+    people two SDs of a score apart, differ by more than `least`. Unlike in `linear.fit`, values
+    that the design explains in full are the clearest case.
     """
+    if design.persons is not None:
+        values = less_cluster_means(values, design.persons)
     weights, outcomes = influence(design), Outcomes.of(values)
-    slopes = np.abs(weights.T @ outcomes.centred)
+    slopes = weights.T @ outcomes.centred
     df = max(design.degrees_of_freedom - int((design.weights == 0).sum()), 1)
     variance = design.weights @ residuals(design, outcomes) ** 2 / df
     errors = np.sqrt(np.outer((weights**2).sum(axis=0), variance))
-    p = 2 * stdtr(df, -slopes / np.maximum(errors, 1e-12))
+    p = 2 * stdtr(df, -np.abs(slopes) / np.maximum(errors, 1e-12))
     contrast = design.contrast
     span = 1 if contrast.compares_means else 2 * contrast.columns().std(axis=0)[:, None]
-    return np.where((p < _EVIDENCE / p.size) & (slopes * span > _LEAST_GAP), slopes, 0)
+    return np.where((p < _EVIDENCE / p.size) & (np.abs(slopes) * span > least), slopes, 0)

@@ -1,5 +1,7 @@
 """Reading the records of earlier output formats as the present one. No file is changed."""
 
+import re
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -7,8 +9,15 @@ from typing import Any
 import h5py
 import numpy as np
 
+from bids_app.errors import InputError
+from bids_app.inputs.extracted import voxel_size_of
+from bids_app.io.nifti import open_image
 from bids_app.references import BAE
 
+_SPIKE_REGRESSOR = re.compile(r"motion_outlier_?\d+")
+_BETAS_IN_SDS = (
+    "an earlier release stored them in SDs of each series (run the participant level again)"
+)
 _BANDS = ["ultralow", "low", "high"]
 _BAE = {name.title(): value for name, value in asdict(BAE).items()}
 _PORTABLE_METHODS = {
@@ -29,7 +38,30 @@ _ATTENTION_OF_MODELS: dict[str, tuple[list[str], bool]] = {}
 
 def migrate_record(content: dict[str, Any], folder: Path) -> dict[str, Any]:
     """The content of a record in `folder`, from its own format to the present one."""
-    return _from_format_1(content, folder) if content["FormatVersion"] == 1 else content
+    for migrate in (_from_format_1, _from_format_2)[content["FormatVersion"] - 1 :]:
+        content = migrate(content, folder)
+    return content
+
+
+def _from_format_2(content: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Format 2 did not record the voxel size, and did not count spike regressors as censoring."""
+    mean_image, voxel_size = folder / f"{content['Stem']}_stat-mean_boldmap.nii.gz", None
+    if mean_image.name in content["Files"]:
+        with suppress(InputError):  # The run is not whole, and will not be used.
+            voxel_size = list(voxel_size_of(open_image(mean_image, 3).affine))
+    spikes = sum(bool(_SPIKE_REGRESSOR.match(name)) for name in content["Regressors"])
+    measures = [dict(measure) for measure in content["Measures"]]
+    for measure in measures:
+        if spikes:
+            measure["BiasedBy"] = sorted({*measure.get("BiasedBy", ()), "censoring"})
+        if (measure.get("Units") or "").startswith("SDs of the series"):
+            measure["Incomparable"] = _BETAS_IN_SDS
+    return content | {
+        "VoxelSize": voxel_size,
+        "Spikes": spikes,
+        "KeptVolumes": max(content["KeptVolumes"] - spikes, 1),
+        "Measures": measures,
+    }
 
 
 def _from_format_1(content: dict[str, Any], folder: Path) -> dict[str, Any]:

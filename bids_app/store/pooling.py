@@ -1,6 +1,7 @@
 """Which stored runs may be analysed together."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -29,11 +30,7 @@ def require_alike(runs: Sequence[StoredRun]) -> None:
     oldest = min(records, key=lambda record: max(record.computations))
     newest = max(records, key=lambda record: min(record.computations))
     if not oldest.computations & newest.computations:
-        raise InputError(
-            f"{oldest.stem} and {newest.stem} come from releases that compute different numbers "
-            f"({oldest.software_version} and {newest.software_version}), so they cannot be pooled. "
-            "Run the participant level again for everyone with the newer release."
-        )
+        raise _other_releases(oldest, newest)
     if "PassBandHz" not in records[0].source_denoising and (pair := _filtered_unlike(records)):
         bands = " and ".join(f"{r.knees.lowest:.2g} to {r.knees.highest:.2g} Hz" for r in pair)
         raise InputError(
@@ -43,31 +40,61 @@ def require_alike(runs: Sequence[StoredRun]) -> None:
         )
 
 
+def _other_releases(first: RunRecord, other: RunRecord) -> InputError:
+    return InputError(
+        f"{first.stem} and {other.stem} come from releases that compute different numbers "
+        f"({first.software_version} and {other.software_version}), so they cannot be pooled. "
+        "Run the participant level again for everyone with the newer release."
+    )
+
+
 def _differences(first: RunRecord, other: RunRecord) -> list[str]:
     differences = (
         [] if first.settings == other.settings else first.settings.differences(other.settings)
     )
     if not differences and first.parcels_checksum != other.parcels_checksum:
         differences.append("other parcels")
-    if first.source_denoising != other.source_denoising:
-        differences.append(f"{first.source_denoising} against {other.source_denoising}")
-    return differences
+    return differences + _spell_differences(first.source_denoising, other.source_denoising)
 
 
 def _require_alike_features(records: list[RunRecord]) -> None:
-    """A run may lack a feature or a measure. Those that have it agree in settings and units."""
-    first: dict[str, tuple[RunRecord, object]] = {}
+    """Runs agree in the units of each measure, and in the settings of each feature that they use.
+
+    A run may lack a measure. One that has no output of a feature did not use its settings.
+    """
+    first: dict[str, tuple[RunRecord, dict[str, Any]]] = {}
     for record in records:
-        choices: dict[str, object] = {f"settings of {n}": s for n, s in record.features.items()}
-        choices |= {f"units of {m.title}": m.units for m in record.measures if m.units}
-        for what, value in choices.items():
-            earlier, expected = first.setdefault(what, (record, value))
-            if value != expected:
+        used = {measure.feature for measure in record.measures}
+        choices = {f"settings of {n}": s for n, s in record.features.items() if n in used}
+        choices |= {f"units of {m.title}": {"units": m.units} for m in record.measures if m.units}
+        for what, values in choices.items():
+            earlier, expected = first.setdefault(what, (record, values))
+            if values.get("computation") != expected.get("computation"):
+                raise _other_releases(earlier, record)
+            if values != expected:
                 raise InputError(
-                    f"{earlier.stem} and {record.stem} differ in the {what} ({expected} against "
-                    f"{value}), so they cannot be pooled. Select runs that agree, or run the "
-                    "participant level again for everyone alike, with --overwrite."
+                    f"{earlier.stem} and {record.stem} differ in the {what} "
+                    f"({'; '.join(_spell_differences(expected, values))}), so they cannot be "
+                    "pooled. Select runs that agree, or run the participant level again for "
+                    "everyone alike, with --overwrite."
                 )
+
+
+def _spell_differences(first: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
+    """Such as "hrf: spm against glover", for each key whose values differ."""
+
+    def spell(value: object) -> str:
+        if isinstance(value, Mapping):
+            return ", ".join(f"{key} {spell(part)}" for key, part in value.items())
+        if isinstance(value, list | tuple):
+            return " ".join(map(spell, value)) or "none"
+        return "none" if value is None else str(value)
+
+    return [
+        f"{key.replace('_', ' ')}: {spell(first.get(key))} against {spell(other.get(key))}"
+        for key in {**first, **other}
+        if first.get(key) != other.get(key)
+    ]
 
 
 def _filtered_unlike(records: list[RunRecord]) -> tuple[RunRecord, RunRecord] | None:

@@ -16,10 +16,11 @@ from bids_app.references import Methods, Reference
 from bids_app.signals.knees import Knees
 from bids_app.store.migrations import migrate_record
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # Raised by a release that computes other numbers from the same input and settings.
 # 2: bands are corrected for the interpolation of censored volumes.
-COMPUTATION = 2
+# 3: volumes that spike regressors remove are censored.
+COMPUTATION = 3
 
 
 class DamagedRun(InputError):
@@ -142,6 +143,12 @@ class RunRecord:
         The `COMPUTATION` of the release that made it.
     sex : str or None
         Only if the model may read it.
+    voxel_size : list or None
+        In mm, of the image that the series come from, if that is known.
+    spikes : int
+        How many volumes count as censored only because spike regressors remove them.
+    trial_seconds : dict
+        By condition, the mean duration of the trials.
 
     A field that is added later needs a default, which records without it then take.
     """
@@ -169,12 +176,17 @@ class RunRecord:
     notices: list[str] = field(default_factory=list)
     computation: int = COMPUTATION
     sex: str | None = None
+    voxel_size: list[float] | None = None
+    spikes: int = 0
+    trial_seconds: dict[str, float] = field(default_factory=dict)
 
     @property
     def computations(self) -> set[int]:
         """Each `COMPUTATION` that gives this run's numbers."""
-        uncensored = self.kept_volumes == self.volumes
-        return {1, 2} if uncensored and self.computation <= 2 else {self.computation}
+        changed_by = {2: self.kept_volumes < self.volumes, 3: self.spikes > 0}
+        changes = [1, *(step for step in changed_by if changed_by[step]), COMPUTATION + 1]
+        first = max(step for step in changes if step <= self.computation)
+        return set(range(first, min(step for step in changes if step > self.computation)))
 
     @property
     def is_outdated(self) -> bool:

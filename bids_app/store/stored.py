@@ -138,6 +138,8 @@ class StoredRun:
             found = read_keys(path, measure, keys)
             if measure.scale == "identity" or not any(map(_is_all_zero, found.values())):
                 return found
+        with suppress(FileNotFoundError):
+            path.open("rb").close()  # If the system refuses the file, that is the cause to name.
         with suppress(OSError):
             os.utime(path)  # So that `is_whole` looks inside it, and the run is redone.
         raise DamagedRun(path)
@@ -225,7 +227,8 @@ def stored_in(participant_folder: Path) -> list[StoredRun]:
     """Every run of one participant that has a readable record, whole or not."""
     runs = []
     for folder in functional_folders(participant_folder):
-        for path in sorted(folder.glob(f"sub-*_{RECORD}")):
+        # Unlike `glob`, `iterdir` does not take a folder that may not be read for an empty one.
+        for path in sorted(path for path in folder.iterdir() if path.match(f"sub-*_{RECORD}")):
             try:
                 runs.append(StoredRun.read(path))
             except DamagedRun as damage:

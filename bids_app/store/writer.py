@@ -73,9 +73,9 @@ def mark_seen(run: StoredRun) -> None:
         amend_prediction(run, {"SeenInTraining": True})
 
 
-def amend_prediction(run: StoredRun, changes: dict[str, Any]) -> None:
+def amend_prediction(run: StoredRun, changes: dict[str, Any], without: Sequence[str] = ()) -> None:
     """Change what a run's prediction says, in the light of the person's other runs."""
-    prediction = run.prediction() or {}
+    prediction = {k: v for k, v in (run.prediction() or {}).items() if k not in without}
     with _writing(run.record_path, run.record, []) as target:
         write_json(target.path(stored.PREDICTION), prediction | changes)
 
@@ -92,8 +92,12 @@ def _listing(record: RunRecord, outputs: Sequence[Output]) -> RunRecord:
     """The record with the outputs' descriptions."""
     measures = {m.name: m for m in (*record.measures, *(output.measure for output in outputs))}
     reliability = {o.measure.name: dict(o.reliability) for o in outputs if o.reliability}
+    seconds = {name: s for output in outputs for name, s in output.trial_seconds.items()}
     return replace(
-        record, measures=tuple(measures.values()), reliability=record.reliability | reliability
+        record,
+        measures=tuple(measures.values()),
+        reliability=record.reliability | reliability,
+        trial_seconds=seconds or record.trial_seconds,
     )
 
 
@@ -146,7 +150,11 @@ def _write_signals(target: StoredRun, results: RunResults) -> None:
     write_table(path, pd.DataFrame({"frequency": fit.frequencies} | curves))
     if image := extracted.mean_image:
         write_image(_described(target, stored.MEAN_IMAGE), image.mean, image.affine)
-        write_image(_described(target, stored.LABEL_IMAGE), image.labels, image.affine)
+        about = {
+            "Description": "The atlas on the run's grid.",
+            "SpatialReference": record.sources[0].uri,
+        }
+        write_image(_described(target, stored.LABEL_IMAGE, **about), image.labels, image.affine)
 
 
 def _write_outputs(target: StoredRun, outputs: Sequence[Output], extracted: ExtractedRun) -> None:

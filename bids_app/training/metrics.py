@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import rankdata
 from sklearn import metrics as sklearn_metrics
 
+from bids_app.cohort.acquisition import TITLES
 from bids_app.stats.accuracy import (
     CHANCE,
     CROSS_VALIDATION_WIDENING,
@@ -15,10 +17,11 @@ from bids_app.stats.accuracy import (
     p_above_chance,
     resample,
 )
+from bids_app.stats.clusters import less_cluster_means
 from bids_app.training.methods import MODEL, SITES
 from bids_app.training.splits import People
 
-WITHIN_SITES = " within sites"
+WITHIN_SITES, ADJUSTED = " within sites", " adjusted for the scans"
 # One-sided, to match the 95% intervals.
 _ALPHA = 0.025
 _RANGES = {"AUROC": (0, 1), "r": (-1, 1), "MAE": (0, np.inf)}
@@ -64,7 +67,7 @@ def metric_table(
             for (metric, values, p), (_, model, _) in zip(
                 rated[method], rated[reference], strict=True
             ):
-                if method == SITES and metric.endswith(WITHIN_SITES):
+                if method == SITES and metric.endswith((WITHIN_SITES, ADJUSTED)):
                     rows.append(about | {"metric": metric})  # Only the folds differ there.
                     continue
                 ends = np.clip(interval(values, widening), *_RANGES[metric.split()[0]])
@@ -79,9 +82,9 @@ def metric_table(
 
 
 def beats_chance(metrics: pd.DataFrame, source: str, method: str = MODEL) -> bool:
-    """Whether AUROC or r lies above chance, by its interval and its p, also within sites."""
+    """Whether AUROC or r lies above chance, by its interval and its p, in every comparison."""
     own = metrics[(metrics["input"] == source) & (metrics["method"] == method)].dropna(subset="p")
-    chance = own["metric"].str.removesuffix(WITHIN_SITES).map(CHANCE)
+    chance = own["metric"].str.split().str[0].map(CHANCE)
     return bool(len(own) and ((own["low"] > chance) & (own["p"] < _ALPHA)).all())
 
 
@@ -98,14 +101,25 @@ def _resampled(
         folds = part["fold"].where(part["fold"].duplicated(keep=False), 0).to_numpy()
         ranked = scores - part["score"].groupby(folds).transform("mean").to_numpy()
     widening = CROSS_VALIDATION_WIDENING if cross_validated else 1
-    comparisons = {main: folds}
+    comparisons = {main: (ranked, folds)}
     if people.sites is not None:
-        comparisons[main + WITHIN_SITES] = people.sites
-    for name, strata in comparisons.items():
-        values = resample(main, truth, ranked, seed, strata, relatives)
-        yield name, values, p_above_chance(truth, ranked, strata, widening)
+        comparisons[main + WITHIN_SITES] = ranked, people.sites
+    if (imbalances := people.covariates.filter(TITLES)).size:
+        strata = np.zeros(len(truth), int) if people.sites is None else people.sites
+        comparisons[main + ADJUSTED] = _residual_ranks(ranked, imbalances, strata), strata
+    for name, (compared, strata) in comparisons.items():
+        values = resample(main, truth, compared, seed, strata, relatives)
+        yield name, values, p_above_chance(truth, compared, strata, widening)
     if not people.binary:
         yield "MAE", resample("MAE", truth, scores, seed, relatives=relatives), np.nan
+
+
+def _residual_ranks(scores: np.ndarray, imbalances: pd.DataFrame, strata: np.ndarray) -> np.ndarray:
+    """What the imbalances, and their ranks, leave of the scores' ranks within each stratum."""
+    columns = np.column_stack([rankdata(scores), imbalances, imbalances.rank()])
+    ranks, nuisance = np.hsplit(less_cluster_means(columns, pd.factorize(strata)[0]), [1])
+    # Rounded, so that scores which the imbalances explain in full stay tied.
+    return (ranks - nuisance @ np.linalg.lstsq(nuisance, ranks)[0])[:, 0].round(6)
 
 
 def _without_interval(part: pd.DataFrame, binary: bool) -> dict[str, Any]:

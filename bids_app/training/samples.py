@@ -20,6 +20,7 @@ from bids_app.models.base import CohortShape, Model
 from bids_app.models.inference import Origin, RunData
 from bids_app.signals.knees import USUAL_KNEES, Knees
 from bids_app.signals.run import Run
+from bids_app.store.stored import StoredRun
 from bids_app.training.processes import ProcessGroup
 
 logger = logging.getLogger(__name__)
@@ -57,6 +58,7 @@ class Sample:
     read_features: Callable[[Sequence[str]], Mapping[str, Output]] = lambda names: {}
     features: frozenset[str] = frozenset()  # Those of which it has an output.
     read_regressors: Callable[[], np.ndarray | None] = lambda: None
+    stored: StoredRun | None = None  # Where it is read from, if from an output folder.
 
     def data(self, features: Sequence[str]) -> RunData:
         """The run, with the outputs of the named features."""

@@ -1,23 +1,30 @@
-"""Cohorts in which a model could score well and know nothing of the target."""
+"""Cohorts in which a model could score well and know nothing of the target.
 
+The checks are those of the group level, on the same table: see `cohort.acquisition`.
+"""
+
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtr
 
+from bids_app.cohort import acquisition
+from bids_app.cohort.acquisition import TITLES
 from bids_app.errors import InputError
 from bids_app.signals.signature import same_scans
-from bids_app.stats.design import MIN_PER_LEVEL
+from bids_app.stats.design import MIN_PER_LEVEL, Term, build_design
+from bids_app.stats.imbalance import clear_slopes
+from bids_app.store.stored import StoredRun
 from bids_app.training.samples import Sample
 from bids_app.training.splits import People
 
 # The least share of a continuous target's variance that must lie within sites.
 _LEAST_WITHIN = 0.01
+# The greatest share of that variance that the amounts of data may explain.
+_MOST_FROM_AMOUNTS = 0.8
 _MOST_NAMED = 5
-# The greatest share of that variance that scan length may explain. It counts at a p below
-# `_EVIDENCE`, if its logarithm has an SD of `_LEAST_LENGTH_SD` or more.
-_MOST_FROM_LENGTH, _EVIDENCE, _LEAST_LENGTH_SD = 0.8, 0.01, 0.01
 
 
 def refuse_shared_scans(samples: Sequence[Sample]) -> None:
@@ -40,74 +47,116 @@ def refuse_shared_scans(samples: Sequence[Sample]) -> None:
         )
 
 
-def acquisition_of(people: People, samples: Sequence[Sample]) -> pd.DataFrame:
-    """By person, as text: each part of how their runs were made, named as in a sentence.
+@dataclass(frozen=True)
+class Scanning:
+    """How the people of a training job were scanned, with a row for each.
 
-    The runs of one input have one pass band and denoising, or they would not have been pooled.
+    Attributes
+    ----------
+    categories
+        The site, the input folders, and each setting that groups of people share, as text. A
+        column is named as in a sentence.
+    amounts
+        By their names in `TITLES`, the (people, columns) numbers that describe the rest.
     """
-    own = [sample for sample in samples if sample.source.role == "train"]
-    runs = pd.DataFrame(
-        {
-            "the repetition time (TR)": [f"{sample.repetition_time:.2f}" for sample in own],
-            "the input folder (its pass band, denoising or atlas)": [s.source.name for s in own],
-        },
-        index=[sample.origin.participant for sample in own],
-    )
-    table = runs.groupby(level=0).agg(lambda values: " ".join(sorted(set(values))))
-    table.insert(0, "the site", people.table["site"].fillna("unknown"))
-    return table.reindex(people.table.index)
 
+    people: People
+    categories: pd.DataFrame
+    amounts: dict[str, np.ndarray]
 
-def site_codes(acquisition: pd.DataFrame) -> pd.Series:
-    """A number that people share if their runs were made alike in every part."""
-    return acquisition.groupby(list(acquisition)).ngroup()
+    @classmethod
+    def of(cls, people: People, samples: Sequence[Sample], runs: Sequence[StoredRun]) -> "Scanning":
+        """The runs of one input have one pass band and denoising, or they were not pooled."""
+        labels, by_person = people.table.index, _by_person(runs)
+        inputs = defaultdict(set)
+        for sample in (sample for sample in samples if sample.source.role == "train"):
+            inputs[sample.origin.participant].add(sample.source.name)
+        folders = [" ".join(sorted(inputs[label])) for label in labels]
+        categories = pd.DataFrame(
+            {
+                "the site": people.table["site"].fillna("unknown"),
+                "the input folder (its pass band, denoising or atlas)": folders,
+            }
+        )
+        amounts = defaultdict(list)
+        for setting in acquisition.varying_settings(by_person):
+            if setting.levels:
+                categories[TITLES[setting.name]] = setting.values
+            else:
+                amounts[setting.name].append(np.log(setting.values.to_frame()))
+        for atlas in dict.fromkeys(run.record.parcels_checksum for run in runs):
+            on_atlas = _by_person([run for run in runs if run.record.parcels_checksum == atlas])
+            values = acquisition.read_amounts(on_atlas)
+            values["coverage"] *= np.nan_to_num(acquisition.voxel_shares(on_atlas), nan=1)
+            for name in values:
+                amounts[name].append(pd.DataFrame(values[name], list(on_atlas)))
+        joined = {name: pd.concat(parts, axis=1).reindex(labels) for name, parts in amounts.items()}
+        return cls(people, categories, {name: t.to_numpy() for name, t in joined.items()})
 
+    @property
+    def sites(self) -> pd.Series:
+        """A number that people share if they are alike in all `categories`."""
+        return _codes(self.categories)
 
-def refuse_confounded(people: People, acquisition: pd.DataFrame, target: str) -> None:
-    """Refuse a target that is decided by one part of `acquisition_of`, or by all together."""
-    varying = [name for name in acquisition if acquisition[name].nunique() > 1]
-    for names in [*([name] for name in varying), varying]:
-        if names and _decides(site_codes(acquisition[names]), people):
-            cause = " together with ".join(names)
+    def imbalances(self) -> pd.DataFrame:
+        """By person, each of the `amounts` that differs with the target within `sites`.
+
+        Of several columns, such as parcels, it is the sum of those that do, each with its sign.
+        """
+        table, sites = self.people.table, self.sites
+        target = table["target"].to_numpy(int if self.people.binary else float)
+        found = pd.DataFrame(index=table.index)
+        if len(table) <= sites.nunique() + 1 or _decides(sites, self.people):
+            return found
+        design = build_design(
+            Term("target", target, self.people.binary), [Term("site", sites.to_numpy(), True)]
+        )
+        for name, values in self.amounts.items():
+            values = np.where(np.isnan(values), np.nanmean(values, axis=0), values)
+            for columns in (values, values.mean(axis=1, keepdims=True)):
+                if (slopes := clear_slopes(design, columns)[0]).any():
+                    found[name] = found.get(name, 0) + columns @ np.sign(slopes)
+        return found
+
+    def refuse_confounded(self, target: str) -> None:
+        """Refuse a target that one of the `categories` decides, or all of them, or the amounts."""
+        varying = [name for name in self.categories if self.categories[name].nunique() > 1]
+        for names in [*([name] for name in varying), varying]:
+            if names and _decides(_codes(self.categories[names]), self.people):
+                raise InputError(
+                    f"'{target}' cannot be told apart from {' together with '.join(names)}: among "
+                    f"the people who share it, '{target}' never or hardly differs. A model would "
+                    "score well by knowing how a run was made. Use people who differ in the "
+                    "target and were scanned and processed alike."
+                )
+        imbalances = self.imbalances()
+        if len(imbalances.columns) and (share := self._explained(imbalances)) > _MOST_FROM_AMOUNTS:
+            causes = " and ".join(TITLES[name] for name in imbalances)
             raise InputError(
-                f"'{target}' cannot be told apart from {cause}: among the people who share it, "
-                f"'{target}' never or hardly differs. A model would score well by knowing how a "
-                "run was made. Use people who differ in the target and were scanned and "
-                "processed alike."
+                f"'{target}' cannot be told apart from {causes}, which explains {share:.0%} of its "
+                "variance among people who were otherwise scanned alike. A model would score well "
+                "by knowing how much of a run was measured. Use people whose runs are alike in "
+                "this, cut the runs to one length, or use an atlas that everyone's runs cover."
             )
 
-
-def scan_lengths(people: People, samples: Sequence[Sample]) -> pd.Series:
-    """By person, the logarithm of their runs' mean length in seconds."""
-    own = [sample for sample in samples if sample.source.role == "train"]
-    seconds = [sample.volumes * sample.repetition_time for sample in own]
-    by_run = pd.Series(seconds, [sample.origin.participant for sample in own])
-    return by_run.groupby(level=0).mean().map(np.log).reindex(people.table.index)
-
-
-def length_correlation(people: People, lengths: pd.Series, sites: pd.Series) -> float:
-    """The target's correlation with `scan_lengths` among people who were scanned alike.
-
-    It is zero if it may be chance, or if the lengths hardly differ.
-    """
-    both = pd.DataFrame({"target": people.table["target"], "length": lengths})
-    within = both - both.groupby(sites).transform("mean")
-    df = len(both) - sites.nunique() - 1
-    if df < 1 or within["length"].std() < _LEAST_LENGTH_SD or not within["target"].any():
-        return 0.0
-    r = float(within["target"].corr(within["length"]))
-    p = 2 * stdtr(df, -abs(r) * np.sqrt(df / max(1 - r**2, 1e-12)))
-    return r if p < _EVIDENCE else 0.0
+    def _explained(self, imbalances: pd.DataFrame) -> float:
+        """R squared of the target on these columns, within sites."""
+        both = imbalances.assign(target=self.people.table["target"])
+        within = (both - both.groupby(self.sites).transform("mean")).to_numpy()
+        columns, target = within[:, :-1], within[:, -1]
+        fitted = columns @ np.linalg.lstsq(columns, target)[0]
+        return float(fitted @ fitted / (target @ target))
 
 
-def refuse_following_length(r: float, target: str) -> None:
-    """`r` is `length_correlation`'s. A shorter scan has noisier matrices, which a model can see."""
-    if r**2 > _MOST_FROM_LENGTH:
-        raise InputError(
-            f"'{target}' cannot be told apart from the length of the scans (r = {r:.2f} among "
-            "people who were scanned alike). A model would score well by knowing how long a run "
-            "is. Cut the runs to one length, or use people whose runs are alike in it."
-        )
+def _by_person(runs: Sequence[StoredRun]) -> acquisition.People:
+    people = defaultdict(list)
+    for run in runs:
+        people[run.participant].append(run)
+    return people
+
+
+def _codes(categories: pd.DataFrame) -> pd.Series:
+    return categories.groupby(list(categories)).ngroup()
 
 
 def _decides(sites: pd.Series, people: People) -> bool:

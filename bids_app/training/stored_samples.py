@@ -106,6 +106,7 @@ def _sample(run: StoredRun, source: RunSet) -> Sample:
         partial(_read_features, run),
         frozenset(measure.feature for measure in record.measures if measure.feature),
         run.regressors,
+        run,
     )
 
 

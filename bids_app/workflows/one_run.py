@@ -85,6 +85,8 @@ def process_run(job: Job) -> None:
         kept_volumes=int(run.kept.sum()),
         mean_fd=extracted.timeline.mean_fd,
         knees=analysis.spectrum.knees,
+        voxel_size=list(extracted.voxel_size) if extracted.voxel_size else None,
+        spikes=extracted.spikes,
         signature=origin.signature,
         notices=list(extracted.notices),
         methods=_model_methods(model) if model else {},
@@ -99,11 +101,14 @@ def process_run(job: Job) -> None:
         model.card if model else None,
     )
     with participant_lock(job.output_dir, job.participant):
-        if job.is_needed():  # A job beside ours may have stored this run in the meantime.
+        # A job beside ours may have stored this run in the meantime, with other features.
+        if not (stored := job.current_result()):
             report = report_path(job.output_dir, job.participant)
             write_run(
                 job.record_path, _with_features(record, job, results.outputs), results, report
             )
+    if stored:
+        _add_features(job, stored)
 
 
 def read_run(job: Job, features: Iterable[str] = ()) -> DenoisedRun:
@@ -160,7 +165,13 @@ def _with_features(record: RunRecord, job: Job, outputs: Sequence[Output]) -> Ru
         for name, feature in job.features.items()
         if (own := [output for output in outputs if output.measure.feature == name])
     }
-    return replace(record, features=record.features | settings, methods=record.methods | methods)
+    notices = [notice for output in outputs for notice in output.sidecar.get("Notices", ())]
+    return replace(
+        record,
+        features=record.features | settings,
+        methods=record.methods | methods,
+        notices=list(dict.fromkeys(record.notices + notices)),
+    )
 
 
 def _model_methods(model: "Model") -> dict[str, Methods]:

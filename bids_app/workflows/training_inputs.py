@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from bids_app.cohort.acquisition import TITLES
 from bids_app.cohort.phenotypes import Phenotypes, Variable
 from bids_app.cohort.relatives import find_family_column
 from bids_app.errors import InputError
@@ -86,30 +88,26 @@ class LabelledCohort:
         """Refuse a scan that is there twice, and a target that the scanning decides."""
         shortcuts.refuse_shared_scans(self.samples)
         if not self._predicts_site:
-            acquisition = shortcuts.acquisition_of(self.people, self.samples)
-            shortcuts.refuse_confounded(self.people, acquisition, self.target.name)
-            shortcuts.refuse_following_length(r := self._length_correlation(), self.target.name)
-            if r:
+            self._scanning.refuse_confounded(self.target.name)
+            for name in self._scanning.imbalances():
                 logger.warning(
-                    "'%s' goes with the length of the scans (r = %.2f), which a model can see. In "
-                    "an evaluation, the length is among the covariates.",
-                    *(self.target.name, r),
+                    "'%s' is associated with %s, which a model can see. An evaluation adjusts for "
+                    "it, and adds it to the covariates.",
+                    *(self.target.name, TITLES[name]),
                 )
 
     def with_covariates(self) -> People:
         table = read_covariates(self.phenotypes, self.stored, self.target.name)
         table = table.reindex(self.people.table.index)
-        sites = shortcuts.site_codes(shortcuts.acquisition_of(self.people, self.samples))
-        if sites.nunique() > 1 and not self._predicts_site:
-            table["site"] = sites
-        if self._length_correlation():
-            table["length"] = shortcuts.scan_lengths(self.people, self.samples)
+        if not self._predicts_site:
+            if self._scanning.sites.nunique() > 1:
+                table["site"] = self._scanning.sites
+            table = table.join(self._scanning.imbalances())
         return replace(self.people, covariates=table)
 
-    def _length_correlation(self) -> float:
-        sites = shortcuts.site_codes(shortcuts.acquisition_of(self.people, self.samples))
-        lengths = shortcuts.scan_lengths(self.people, self.samples)
-        return shortcuts.length_correlation(self.people, lengths, sites)
+    @cached_property
+    def _scanning(self) -> shortcuts.Scanning:
+        return shortcuts.Scanning.of(self.people, self.samples, self.stored)
 
     @property
     def _predicts_site(self) -> bool:

@@ -89,3 +89,16 @@ def test_inner_folds_keep_families_whole(method, tmp_path):
     assert inner_r(people, tmp_path / "parted") > 0.8
     related = replace(people, table=people.table.assign(family=family))
     assert inner_r(related, tmp_path / "whole") < 0.4
+
+
+def test_the_covariates_find_a_target_that_is_no_straight_line_in_age():
+    samples, people = make_cohort(200)
+    age = np.where(people.table["target"], 30, np.resize([10, 10, 50, 50], 200))
+    age = age + np.random.default_rng(0).normal(0, 3, 200)
+    people, training = (
+        replace(people, covariates=people.covariates.assign(age=age)),
+        np.arange(200) < 160,
+    )
+    scores, _ = baseline_class("covariates")(samples, people, 0).fit(training)
+    assert roc_auc_score(people.table["target"][~training], age[~training]) == pytest.approx(0.5)
+    assert roc_auc_score(people.table["target"][~training], scores) > 0.95

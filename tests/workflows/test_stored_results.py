@@ -134,7 +134,7 @@ def test_runs_of_releases_that_compute_otherwise_are_not_pooled_and_are_redone(s
     with pytest.raises(InputError, match="compute different numbers"):
         require_alike(find_stored(study.output))
     assert participant(study) == 0
-    assert [run.record.computation for run in find_stored(study.output)] == [2, 2, 1]
+    assert [run.record.computation for run in find_stored(study.output)] == [3, 3, 1]
 
 
 def band_passed(series, highest):

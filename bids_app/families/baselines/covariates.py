@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats import f_oneway
 
+from bids_app.cohort.screening import MOTION
 from bids_app.families.baselines.base import Baseline, Fitted, standardised
+from bids_app.stats.terms import choose_transform, covariate_basis
 
 _SITE_ALPHA = 0.05
 
@@ -12,13 +14,20 @@ _SITE_ALPHA = 0.05
 class Covariates(Baseline):
     """Ridge regression on age, sex, motion and site. A missing value counts as the mean.
 
+    Age and motion enter as they do at the group level, with knots from the training people.
     The site counts in a fold whose training people's targets differ by site. Elsewhere its many
     indicators only add noise (0.04 of AUROC on ABIDE), and a weak baseline flatters the model.
     """
 
     def fit(self, training: np.ndarray) -> Fitted:
         table = self.people.covariates.loc[self.labels]
-        numbers = table.drop(columns="site", errors="ignore")
+        numbers = table.drop(columns="site", errors="ignore").reset_index(drop=True)
+        residual_df = self.labels[training].nunique() - len(table.columns) - 1
+        for name in numbers.columns.intersection(["age", MOTION]):
+            values = numbers.pop(name).to_numpy()
+            transform = choose_transform(values[training], name == MOTION, residual_df)
+            basis = pd.DataFrame(covariate_basis(values, transform, training))
+            numbers = numbers.join(basis.add_prefix(name))
         standard = standardised(numbers, training)
         if "site" in table and self._sites_differ(training):
             standard = np.hstack([standard, pd.get_dummies(table["site"]).to_numpy(float)])

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 from bids_app.references import Methods, Reference, in_text
 from bids_app.reports.page import listed
+from bids_app.stats.terms import MIN_SPLINE_DF
 from bids_app.training.methods import COVARIATES, SITES, TANGENT
 
 VAROQUAUX = Reference(
@@ -34,6 +35,11 @@ def describe_baselines(methods: Collection[str], covariates: Sequence[str]) -> M
     known = listed(covariates)
     if "site" in covariates:
         known += " (the site only where the training people's targets differed by it)"
+    if {"age", "mean_fd"} & set(covariates):
+        known += (
+            f", with age and motion as natural cubic splines from {MIN_SPLINE_DF} residual degrees "
+            "of freedom, and motion as its logarithm below that"
+        )
     phrases = [text.format(covariates=known) for name, text in _PHRASES.items() if name in methods]
     if not phrases:
         return Methods("")
