@@ -12,6 +12,7 @@ from bids_app.features.trials.betas import Scan, TrialBetas, fit_betas
 from bids_app.features.trials.estimators import ESTIMATORS
 from bids_app.features.trials.events import TRIAL_TYPE, given_events
 from bids_app.features.trials.responses import HRFS
+from bids_app.inputs.extracted import is_standardised
 from bids_app.io.limits import check_repetition_time
 from bids_app.signals.denoise import DRIFT_PERIOD_SECONDS, cosine_drifts
 
@@ -44,7 +45,8 @@ def trial_betas(
     kept : (volumes,) bool
         False for dummy scans and volumes to censor.
     start_time
-        The time of the first row on the events' clock in seconds, as fMRIPrep's `StartTime`.
+        The time of the first row on the events' clock in seconds, as fMRIPrep's `StartTime`,
+        plus the time of any volumes that were dropped before it.
     drift_period
         Cosines slower than this many seconds are fitted too. None if `confounds` hold the drifts.
     estimator, hrf, trial_column
@@ -68,6 +70,5 @@ def trial_betas(
         regressors = np.hstack([regressors, drifts])
     trials = given_events(events, trial_column)
     times = start_time + repetition_time * np.arange(len(values))
-    return fit_betas(
-        Scan(times, usable, values[usable], regressors[usable]), trials, estimator, hrf
-    )
+    scan = Scan(times, usable, values[usable], regressors[usable], is_standardised(values, usable))
+    return fit_betas(scan, trials, estimator, hrf)

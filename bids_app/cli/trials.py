@@ -3,6 +3,7 @@
 import argparse
 from typing import Any
 
+from bids_app.cli.arguments import bounded
 from bids_app.errors import InputError
 
 
@@ -34,6 +35,19 @@ def add_trial_options(parser: argparse.ArgumentParser) -> None:
         choices=("spm", "glover"),
         help="the haemodynamic response (default: spm)",
     )
+    group.add_argument(
+        "--dropped-volumes",
+        type=bounded(int, 0),
+        metavar="N",
+        help="volumes that each time series lacks at its start (default: what the dataset tells)",
+    )
+    group.add_argument(
+        "--slice-time-ref",
+        type=bounded(float, 0, 1),
+        metavar="FRACTION",
+        help="the fraction of the TR to which slice timing was corrected: 0.5 for the middle, 0 "
+        "without correction (default: what the dataset tells)",
+    )
 
 
 def trial_settings(args: argparse.Namespace) -> dict[str, dict[str, Any]]:
@@ -45,7 +59,9 @@ def trial_settings(args: argparse.Namespace) -> dict[str, dict[str, Any]]:
         "column": args.trial_column,
         "estimator": args.trial_estimator,
         "hrf": args.hrf,
-        "contrasts": contrasts,
+        "contrasts": contrasts or None,
+        "dropped_volumes": args.dropped_volumes,
+        "slice_time_ref": args.slice_time_ref,
     }
-    given = {name: value for name, value in settings.items() if value}
+    given = {name: value for name, value in settings.items() if value not in (None, "")}
     return {"trials": given} if given else {}

@@ -123,5 +123,9 @@ def write_run(
     write_image(Path(f"{resampled}_desc-brain_mask.nii.gz"), brain.astype(np.uint8), affine)
     write_json(
         Path(f"{resampled}_desc-preproc_bold.json"),
-        {"RepetitionTime": _SECONDS, "TaskName": Name.of(stem).pairs["task"]},
+        {
+            "RepetitionTime": _SECONDS,
+            "TaskName": Name.of(stem).pairs["task"],
+            "SliceTimingCorrected": False,
+        },
     )

@@ -60,6 +60,10 @@ class Feature(ABC):
         """Raise InputError, before any run is analysed, if the settings cannot be meant."""
         return
 
+    def is_current(self, dataset: Dataset, files: RunFiles, stored: StoredRun) -> bool:
+        """False if it would now compute other outputs, although no source has changed."""
+        return True
+
     @abstractmethod
     def compute(self, given: FeatureInput) -> list[Output]:
         """The feature's outputs; none for a run to which it does not apply."""

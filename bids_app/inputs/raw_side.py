@@ -2,13 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from bids_app.inputs.layout import Dataset
-from bids_app.io.names import Name
+from bids_app.io.names import PARTS_OF_A_SCAN, Name
 
 
 class RawSide:
@@ -62,6 +63,24 @@ class RawSide:
         others = re.compile(rf"^(?!{folders}$|(?:{folders})?/[^/.][^/]*\.(?:json|tsv)$)")
         indexer = BIDSLayoutIndexer(ignore=[others], index_metadata=False)
         return BIDSLayout(self._top, validate=False, indexer=indexer, config="bids")
+
+
+def files_of_scan(
+    folder: Path, run: Name, suffix: str, extensions: Sequence[str] = ()
+) -> list[Name]:
+    """The files in a folder that belong to a run's scan, and whose suffix fits a pattern.
+
+    Their names may have an echo that the run's lacks, or lack an entity that a tool has added,
+    such as XCP-D's `hash`. Of those, the ones that share the most entities with the run count.
+    """
+    own, by_shared = _without_padding(run.acquisition).items(), defaultdict(list)
+    with suppress(OSError):  # It may be absent, or someone else's.
+        for name in map(Name.of, sorted(folder.glob("sub-*_task-*"))):
+            scan = {k: v for k, v in name.acquisition.items() if k not in PARTS_OF_A_SCAN}
+            fits = re.fullmatch(suffix, name.suffix) and _without_padding(scan).items() <= own
+            if fits and (not extensions or name.extension in extensions):
+                by_shared[len(scan)].append(name)
+    return by_shared[max(by_shared, default=0)]
 
 
 def _without_padding(pairs: dict[str, str]) -> dict[str, str]:

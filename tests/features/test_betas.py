@@ -24,7 +24,8 @@ def test_responses_are_nilearns(hrf, seconds, start):
     durations = np.array([30, 1, 0, 2, 0.001, 22.5, 9, 1])
     responses, energies = trial_responses(onsets, durations, times, hrf)
     for trial, event in enumerate(zip(onsets, durations, strict=True)):
-        expected, _ = compute_regressor(np.array([*event, 1])[:, None], hrf, times)
+        height = 1 if event[1] else 50 / seconds  # An impulse has an area of one.
+        expected, _ = compute_regressor(np.array([*event, height])[:, None], hrf, times)
         np.testing.assert_allclose(responses[:, trial], expected[:, 0], atol=1e-12)
     np.testing.assert_allclose(energies[4], np.square(responses[:, 4]).sum(), rtol=0.02)
 
@@ -112,14 +113,85 @@ def test_variance_inflation_is_that_of_the_regression_on_the_others():
 def test_units_follow_the_baseline_and_not_the_scanners_scale():
     events = make_events()
     percent, centred = trial_betas(SERIES, 2, events), SERIES - SERIES.mean(axis=0)
-    in_sds = trial_betas(centred, 2, events)
-    assert (percent.units, in_sds.units) == ("percent signal change", "SDs of the series")
+    plain = trial_betas(centred, 2, events)
+    assert (percent.units, plain.units) == ("percent signal change", "the units of the series")
     np.testing.assert_allclose(trial_betas(14 * SERIES, 2, events).trials, percent.trials)
-    np.testing.assert_allclose(trial_betas(14 * centred, 2, events).trials, in_sds.trials)
-    scale = 100 * SERIES.std(axis=0) / SERIES.mean(axis=0)
-    np.testing.assert_allclose(in_sds.trials * scale, percent.trials)
-    impulses = events.assign(duration=0)
-    assert trial_betas(SERIES, 2, impulses).units != trial_betas(SERIES, 2.2, impulses).units
+    np.testing.assert_allclose(plain.trials * 100 / SERIES.mean(axis=0), percent.trials)
+    assert "standardised" in trial_betas(centred / centred.std(axis=0), 2, events).units
+
+
+def test_without_a_baseline_a_beta_does_not_move_with_another_condition():
+    events = make_events()
+    for stop in (1, 5):
+        amplitudes = np.where(events["trial_type"] == "stop", stop, 2.0)[:, None]
+        found = trial_betas(planted(events, TIMES, amplitudes), 2, events).conditions
+        np.testing.assert_allclose([found["go"], found["stop"]], [[2], [stop]])
+
+
+@pytest.mark.parametrize("missing", [0, 0.001, np.nan])
+def test_a_duration_of_zero_among_reaction_times_is_missing(missing):
+    events = make_events()
+    row, *others = events.index[events["trial_type"] == "go"]
+    events.loc[row, "duration"] = events["duration"][others].median()
+    expected = trial_betas(SERIES, 2, events)
+    events.loc[row, "duration"] = missing
+    found = trial_betas(SERIES, 2, events)
+    np.testing.assert_allclose(found.trials, expected.trials)
+    assert (found.units, found.events.imputed) == (expected.units, 1)
+
+
+@pytest.mark.parametrize("seconds", [0.8, 2.0])
+def test_an_impulse_has_the_beta_of_an_event_of_one_second_at_any_repetition_time(seconds):
+    events = make_events().assign(duration=1.0)
+    series = 100 + planted(events, np.arange(0, 300, seconds), np.ones((24, 1)))
+    found = trial_betas(series, seconds, events.assign(onset=events["onset"] + 0.5, duration=0))
+    assert found.conditions["go"] == pytest.approx(1, abs=0.02)
+    assert (found.units, found.trial_seconds["go"]) == ("percent signal change", 1)
+
+
+def test_modulation_scales_its_rows_as_in_nilearn():
+    events = make_events()
+    heights = np.random.default_rng(0).normal(size=24)
+    heights[3] = 0
+    modulator = events.assign(trial_type="worth", modulation=heights)
+    table = pd.concat([events, modulator], ignore_index=True)  # The others' modulation is n/a.
+    found = trial_betas(SERIES, 2, table, drift_period=None)
+    given = SERIES, table.fillna(1), TIMES, np.ones(150, bool)
+    for name, expected in nilearn_betas(*given).items():
+        if name != "constant":
+            np.testing.assert_allclose(found.conditions[name], expected, atol=1e-8)
+    assert np.isnan(found.trials[27]).all() and found.estimated[:24].all()
+
+    alone = events.assign(modulation=heights + 3)
+    expected = nilearn_trial_betas("lsa", SERIES, alone, *given[2:])
+    found = trial_betas(SERIES, 2, alone, estimator="lsa", drift_period=None)
+    np.testing.assert_allclose(found.trials, expected, atol=1e-8)
+    plain = trial_betas(
+        SERIES, 2, events.assign(modulation="AM"), estimator="lsa", drift_period=None
+    )
+    np.testing.assert_allclose(found.correlation["go"], plain.correlation["go"], atol=1e-6)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_column_of_the_exact_name_is_read(order):
+    events = make_events().assign(TrialType=[7, 8] * 12, Onset=0).iloc[:, ::order]
+    assert list(trial_betas(SERIES, 2, events).conditions) == ["go", "lone", "stop"]
+    assert list(trial_betas(SERIES, 2, events, trial_column="TrialType").conditions) == ["7", "8"]
+    with pytest.raises(InputError, match="could be the column"):
+        trial_betas(SERIES, 2, events, trial_column="trial type")
+
+
+def test_a_table_is_read_as_its_file_is_and_rows_without_an_onset_are_counted(tmp_path):
+    complete = make_events()
+    rows = [(5, 1, "n/a"), (6, 1, "NULL"), ("n/a", "n/a", "go"), (None, 1, "missed")]
+    events = pd.concat([complete, pd.DataFrame(rows, columns=complete.columns)]).replace(
+        "go", "go "
+    )
+    events.to_csv(tmp_path / "events.tsv", sep="\t", index=False)
+    for given in (events, tmp_path / "events.tsv"):
+        found = trial_betas(SERIES, 2, given)
+        pd.testing.assert_frame_equal(found.events.table(), complete, check_dtype=False)
+        assert (found.events.unnamed, found.events.untimed) == (2, 2)
 
 
 def test_a_parcel_without_signal_leaves_the_others_as_they_are():
@@ -153,6 +225,10 @@ def test_events_as_people_save_them(tmp_path):
         ({"onset": lambda e: e["onset"] + 400}, "no trial falls"),
         ({"duration": -1}, "duration on line 2"),
         ({"trial_type": ["go", "Go"] * 12}, "line 3 has the condition 'Go'"),
+        ({"trial_type": ["go left", "go_left"] * 12}, "line 3 has the condition 'go_left'"),
+        ({"onset": ["soon", *range(23)]}, "onset on line 2 is 'soon'"),
+        ({"modulation": [None, *range(23)], "trial_type": "go"}, "modulation on line 2 is NaN"),
+        ({"modulation": 0}, "modulation is 0 in every trial"),
         ({"trial_type": None}, "no row has a value"),
     ],
 )

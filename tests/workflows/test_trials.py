@@ -140,7 +140,7 @@ def test_betas_in_different_units_are_not_pooled(raw):
     add_run(raw, "sub-01_task-stop", make_events())
     add_run(raw, "sub-02_task-stop", make_events(), 1000 + make_series(seed=1))
     assert participant(raw) == 0
-    with pytest.raises(InputError, match="SDs of the series against percent signal change"):
+    with pytest.raises(InputError, match="units of the series against percent signal change"):
         require_alike(find_stored(raw.parent / "out"))
 
 
@@ -169,3 +169,62 @@ def test_conditions_stay_text_in_every_file_and_in_the_report(raw):
     assert "<b>a/b" not in page
     for text in ("&lt;b&gt;a/b", "Design matrix", "Collinearity", "Mean response", "Mumford"):
         assert text in page
+
+
+def test_a_run_is_redone_when_the_dataset_comes_to_tell_its_timing(raw, capsys):
+    events = make_events()
+    add_run(raw, events=events, series=(100 + planted(events, TIMES, np.ones((24, 18))))[3:])
+    assert participant(raw) == 0
+    assert "--dropped-volumes" in capsys.readouterr().err
+    image = raw / "sub-01/func/sub-01_task-stop_echo-1_bold.nii.gz"
+    save_image(image, np.zeros((2, 2, 2, 150), np.int16))
+    assert participant(raw) == 0
+    np.testing.assert_allclose(trial_table(raw)[NAMES], 1, atol=0.02)
+    image.unlink()
+    assert participant(raw) == 0
+    assert "already done: 1" in capsys.readouterr().err
+
+
+def test_flags_place_a_series_that_tells_nothing(raw, capsys):
+    events = make_events()
+    add_run(raw, events=events, series=(100 + planted(events, TIMES + 1, np.ones((24, 18))))[3:])
+    assert participant(raw, "--dropped-volumes", 3, "--slice-time-ref", 0.5) == 0
+    np.testing.assert_allclose(trial_table(raw)[NAMES], 1, atol=0.02)
+    assert "Nothing tells" not in capsys.readouterr().err
+
+
+def test_betas_of_an_earlier_release_are_redone_and_never_pooled_with_new_ones(raw, capsys):
+    for name in ("sub-01_task-stop", "sub-01_task-rest", "sub-02_task-stop"):
+        add_run(raw, name, make_events())
+    assert participant(raw) == 0
+    for path in (raw.parent / "out/sub-01").rglob("*_record.json"):
+        record = json.loads(path.read_text())
+        settings = {"column": "trial_type", "estimator": "lss", "hrf": "spm", "contrasts": []}
+        write_json(path, record | {"Features": {"trials": settings}})
+    with pytest.raises(InputError, match="cannot be pooled"):
+        require_alike(find_stored(raw.parent / "out"))
+    assert participant(raw) == 0
+    assert "Runs analysed: 1; already done: 2" in capsys.readouterr().err
+    require_alike(find_stored(raw.parent / "out"))
+
+
+def test_a_condition_that_people_spell_differently_is_refused(raw):
+    add_run(raw, "sub-01_task-stop", make_events())
+    add_run(raw, "sub-02_task-stop", make_events().replace("stop", "Stop"))
+    assert participant(raw) == 0
+    with pytest.raises(InputError, match=r"sub-02.* 'Stop', and sub-01.* has 'stop'"):
+        require_alike(find_stored(raw.parent / "out"))
+
+
+def test_betas_tell_the_group_level_of_standardised_series_and_of_durations(raw):
+    series, events = make_series(), make_events().assign(duration=0.75)
+    series = (series - series.mean(axis=0)) / series.std(axis=0)
+    add_run(raw, "sub-01_task-stop", events, series)
+    missed = events["duration"].where((events["trial_type"] == "go") & (events.index > 5), 0)
+    add_run(raw, "sub-02_task-stop", events.assign(duration=missed), series)
+    assert participant(raw) == 0
+    require_alike(runs := find_stored(raw.parent / "out"))
+    assert "standardised" in runs[0].measure("beta").incomparable
+    assert runs[0].measure("betacorrelation").incomparable is None
+    conditions = runs[1].output("beta").sidecar["Conditions"]
+    assert [conditions[name]["MeanDuration"] for name in ("go", "stop")] == [0.75, 1]

@@ -12,7 +12,7 @@ from torch import Tensor
 from bids_app.errors import InputError
 from bids_app.families.trial_transformer import description, tokens
 from bids_app.families.trial_transformer.augmentation import smote
-from bids_app.families.trial_transformer.cohort import describe_cohort, require_made_alike
+from bids_app.families.trial_transformer.cohort import betas_for_model, describe_cohort
 from bids_app.families.trial_transformer.network import TrialEncoder
 from bids_app.families.trial_transformer.tokens import EventBetas
 from bids_app.features.trials.description import FEATURE, TRIALS
@@ -102,10 +102,10 @@ class TrialTransformer(OneAtlasModel[TrialInput]):
         if (trials := data.features.get(TRIALS.name)) is None:
             none = np.empty((0, len(self.regions)), np.float32)
             return TrialInput(none, np.empty(0, np.int64), data.run)
-        require_made_alike(trials, self.settings)
+        table = betas_for_model(trials, self.settings, data.run.repetition_time)
         column = {name: number for number, name in enumerate(data.run.labels)}
         members = [[column[name] for name in own] for own in self.settings["region_parcels"]]
-        found = tokens.event_betas(trials.values["trials"], members, self.settings["phase_of"])
+        found = tokens.event_betas(table, members, self.settings["phase_of"])
         tokens.require_few_tokens(len(found.betas), len(self.regions), "The run")
         return TrialInput(found.betas, found.conditions, data.run)
 

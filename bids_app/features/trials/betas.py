@@ -7,11 +7,12 @@ import numpy as np
 from bids_app.errors import InputError
 from bids_app.features.trials import estimators
 from bids_app.features.trials.events import Events
-from bids_app.features.trials.responses import OVERSAMPLING, trial_responses
+from bids_app.features.trials.responses import IMPULSE_SECONDS, trial_responses
 from bids_app.signals.connectivity import correlate_columns
 from bids_app.signals.denoise import denoise
 
-PERCENT, SDS = "percent signal change", "SDs of the series"
+PERCENT = "percent signal change"
+SERIES_UNITS, STANDARDISED_UNITS = "the units of the series", "the units of the standardised series"
 #: A trial is estimated if this share of its response's sum of squares lies in kept volumes,
 LEAST_SEEN = 0.25
 #: and its neighbours inflate the variance of its beta by no more than this.
@@ -35,12 +36,15 @@ class Scan:
         Before denoising. An uncovered parcel is a column of NaN.
     nuisance : (kept volumes, k)
         Confounds and drifts, without the constant.
+    standardised
+        Whether a tool has scaled the series, or their voxels, to unit variance.
     """
 
     frame_times: np.ndarray
     kept: np.ndarray
     series: np.ndarray
     nuisance: np.ndarray
+    standardised: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,8 @@ class TrialBetas:
     conditions : dict of (parcels,)
         From one model with a regressor for each condition.
     units : str
+    series_sd : (parcels,)
+        The standard deviation of each series, in those units.
     design : (volumes, conditions)
         That model's regressors.
     trial_inflation : (trials,)
@@ -69,6 +75,7 @@ class TrialBetas:
     trials: np.ndarray
     conditions: dict[str, np.ndarray]
     units: str
+    series_sd: np.ndarray
     design: np.ndarray
     trial_inflation: np.ndarray
     condition_inflation: np.ndarray
@@ -80,12 +87,26 @@ class TrialBetas:
         return np.isfinite(self.trial_inflation)
 
     @property
+    def trial_seconds(self) -> dict[str, float]:
+        """The mean duration of each condition's trials. Its beta falls as that rises."""
+        durations = np.where(self.events.durations > 0, self.events.durations, IMPULSE_SECONDS)
+        return {
+            name: round(float(durations[own].mean()), 6)
+            for name, own in zip(self.events.conditions, self.events.membership.T, strict=True)
+        }
+
+    @property
     def correlation(self) -> dict[str, np.ndarray]:
-        """(parcels, parcels) beta-series correlation of each condition that has enough trials."""
+        """(parcels, parcels) beta-series correlation of each condition that has enough trials.
+
+        A beta is per unit of modulation, and would be all noise where that is near zero. So it is
+        multiplied by its modulation, which gives the size of the trial's response.
+        """
+        sizes = self.trials * self.events.modulation[:, None]
         covered = np.isfinite(self.trials).any(axis=0)
         chosen = self.events.membership.T & self.estimated
         return {
-            name: correlate_columns(self.trials[own], covered)
+            name: correlate_columns(sizes[own], covered)
             for name, own in zip(self.events.conditions, chosen, strict=True)
             if own.sum() >= FEWEST_TO_CORRELATE
         }
@@ -101,17 +122,21 @@ def fit_betas(scan: Scan, events: Events, estimator: str, hrf: str) -> TrialBeta
             f"{MAX_TRIALS_BY_VOLUMES:,}. Give --trial-column a column that names fewer events."
         )
     responses, energies = trial_responses(events.onsets, events.durations, scan.frame_times, hrf)
-    membership, fitted = events.membership, responses[scan.kept]
-    seen = np.einsum("vt,vt->t", fitted, fitted) >= LEAST_SEEN * energies
+    seen = np.square(responses[scan.kept]).sum(axis=0) >= LEAST_SEEN * energies
     if not seen.any():
         raise InputError(
             f"{events.source}: no trial falls in the volumes that are analysed, from "
             f"{scan.frame_times[scan.kept][0]:g} to {scan.frame_times[scan.kept][-1]:g} s. Give "
             "onsets in seconds from the start of the first volume."
         )
-    series, units = in_units(scan.series)
-    if not events.durations.all():  # nilearn's impulse lasts one sample, so its beta goes with TR.
-        units += f", for impulses of {seconds / OVERSAMPLING:.3g} s"
+    if not (seen := seen & (events.modulation != 0)).any():
+        raise InputError(
+            f"{events.source}: its modulation is 0 in every trial. Correct that column."
+        )
+    responses = responses * events.modulation
+    membership, fitted = events.membership, responses[scan.kept]
+    series, units = in_units(scan.series, scan.standardised)
+    series_sd = series.std(axis=0)
     both = denoise(np.hstack([fitted, series]), scan.nuisance, np.ones(len(series), bool))
     trials, series = np.hsplit(both - both.mean(axis=0), [len(membership)])
 
@@ -129,7 +154,8 @@ def fit_betas(scan: Scan, events: Events, estimator: str, hrf: str) -> TrialBeta
         remedy = "--trial-estimator lss or ridge" if estimator == "lsa" else "ridge as estimator"
         raise InputError(
             f"{events.source}: its {len(seen)} trials cannot be told from each other in "
-            f"{len(series)} volumes. Look for rows that stand twice, or use {remedy}."
+            f"{len(series)} volumes. Look for rows that stand twice, as those of a parametric "
+            f"modulator do, or use {remedy}."
         )
 
     design = responses @ membership
@@ -140,6 +166,7 @@ def fit_betas(scan: Scan, events: Events, estimator: str, hrf: str) -> TrialBeta
         np.where(estimated[:, None], weights @ series, np.nan),
         dict(zip(events.conditions, by_condition @ series, strict=True)),
         units,
+        series_sd,
         design,
         np.where(estimated, trial_inflation, np.nan),
         _inflation(by_condition, design[scan.kept]),
@@ -147,16 +174,18 @@ def fit_betas(scan: Scan, events: Events, estimator: str, hrf: str) -> TrialBeta
     )
 
 
-def in_units(series: np.ndarray) -> tuple[np.ndarray, str]:
-    """(volumes, parcels) in percent of each mean if there is a baseline, or else in each SD.
+def in_units(series: np.ndarray, standardised: bool = False) -> tuple[np.ndarray, str]:
+    """(volumes, parcels) in percent of each mean if there is a baseline, or else as they are.
 
+    A series' SD is no unit: it grows with the noise, and with the responses to every condition.
     A constant parcel becomes NaN, and so does one that lacks the baseline of the others.
     """
     mean, sd = series.mean(axis=0), series.std(axis=0)
     sd = np.where(np.ptp(series, axis=0) > 0, sd, np.nan)
-    if np.nanmedian(mean / sd) > _BASELINE_SDS:
+    if not standardised and np.nanmedian(mean / sd) > _BASELINE_SDS:
         return 100 * (series / np.where(mean > sd, mean, np.nan) - 1), PERCENT
-    return (series - mean) / sd, SDS
+    centred = np.where(sd > 0, series - mean, np.nan)
+    return centred, STANDARDISED_UNITS if standardised else SERIES_UNITS
 
 
 def _inflation(weights: np.ndarray, regressors: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """A run's trials, from a BIDS events table."""
 
-import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from bids_app.errors import InputError, did_you_mean
+from bids_app.io.condition_names import spelling_key
 from bids_app.io.limits import refuse_above
-from bids_app.io.tables import as_numbers, column_key, read_table
+from bids_app.io.tables import as_numbers, as_table, find_column, read_table
 
 TRIAL_TYPE = "trial_type"
 #: The one condition of a table that names none.
@@ -18,6 +18,10 @@ ONLY_CONDITION = "trial"
 MAX_TRIALS, MAX_CONDITIONS = 3_000, 200
 # A scan may be stopped early and a task's events may overlap, but not by this factor.
 _FAR_PAST_THE_END = 20
+# A table is refused if a larger share of its trials lacks an onset.
+_MOST_WITHOUT_ONSET = 0.8
+# No screen shows anything for less than this many seconds, so a shorter duration stands for zero.
+_SHORTEST_DURATION = 0.004
 
 
 @dataclass(frozen=True)
@@ -29,18 +33,26 @@ class Events:
     source
         What to name in a message.
     onsets, durations : (trials,)
-        Seconds; onsets count from the start of the first volume that the scanner stored.
+        Seconds; onsets count from the start of the first volume that the scanner stored. A
+        duration is zero only in a condition of impulses.
     types : (trials,) str
         Each trial's condition.
-    unnamed : int
-        Rows without a condition. They are no trials, and count as baseline.
+    modulation : (trials,)
+        The factor by which each trial's regressor is scaled.
+    unnamed, untimed : int
+        Rows without a condition, and other rows without an onset. Neither are trials.
+    imputed : int
+        Trials that were given the median duration of their condition.
     """
 
     source: object
     onsets: np.ndarray
     durations: np.ndarray
     types: np.ndarray
+    modulation: np.ndarray
     unnamed: int = 0
+    untimed: int = 0
+    imputed: int = 0
 
     @cached_property
     def conditions(self) -> tuple[str, ...]:
@@ -74,40 +86,39 @@ class Events:
 
 
 def read_events(path: Path, trial_column: str = TRIAL_TYPE) -> Events:
-    return events_of(read_table(path, ["onset"]), trial_column, path)
+    return _events_of(read_table(path, ["onset"]), trial_column, path)
 
 
 def given_events(events: pd.DataFrame | str | Path, trial_column: str) -> Events:
-    """From a table or its path."""
+    """From a path, or from a table, whose cells are read as those of a file are."""
     if not isinstance(events, pd.DataFrame):
         return read_events(Path(events), trial_column)
-    lines = events.set_axis(range(2, len(events) + 2))  # As in a file, under its header.
-    return events_of(lines, trial_column, "events")
+    cells = [events.columns, *events.astype(object).where(events.notna(), "").to_numpy()]
+    rows = {line: [str(cell).strip() for cell in row] for line, row in enumerate(cells, 1)}
+    return _events_of(as_table(Path("events"), rows), trial_column, "events")
 
 
-def events_of(table: pd.DataFrame, trial_column: str, source: object) -> Events:
-    """From a table whose index holds the line numbers.
+def _events_of(table: pd.DataFrame, trial_column: str, source: object) -> Events:
+    """From a table of text whose index holds the line numbers."""
 
-    A duration of n/a is taken to be the median of its condition's others, or else zero.
-    """
-    columns = {column_key(str(name)): name for name in table}
+    def column(name: str, remedy: str = "BIDS requires it, in seconds.") -> pd.Series:
+        if (found := find_column(table, name, source)) is None:
+            raise InputError(
+                f"{source}: has no column '{name}'.{did_you_mean(name, table)} {remedy}"
+            )
+        return table[found]
 
-    def column(name: str, remedy: str) -> pd.Series:
-        if column_key(name) not in columns:
-            hint = did_you_mean(name, map(str, table))
-            raise InputError(f"{source}: has no column '{name}'.{hint} {remedy}")
-        return table[columns[column_key(name)]]
-
-    if trial_column == TRIAL_TYPE and column_key(TRIAL_TYPE) not in columns:
-        types = pd.Series(ONLY_CONDITION, index=table.index)
+    if trial_column == TRIAL_TYPE and not find_column(table, TRIAL_TYPE, source):
+        named = pd.Series(ONLY_CONDITION, index=table.index)
     else:
-        types = column(trial_column, "Give --trial-column the column of conditions.").dropna()
-    if types.empty:
+        named = column(trial_column, "Give --trial-column the column of conditions.").dropna()
+    if named.empty:
         raise InputError(
             f"{source}: no row has a value under '{trial_column}', so there is no trial. Fill in "
             "the table, choose another --trial-column, or leave this task out with --task-id."
         )
-    types = types.astype(str)
+    onsets = _onsets(column("onset")[named.index], source)
+    types = named[onsets.index]
     refuse_above(MAX_TRIALS, len(types), "trials", source)
     if types.nunique() > MAX_CONDITIONS:
         raise InputError(
@@ -116,27 +127,68 @@ def events_of(table: pd.DataFrame, trial_column: str, source: object) -> Events:
         )
     _refuse_two_spellings(source, types)
 
-    written = column("onset", "BIDS requires it, in seconds.")[types.index]
-    onsets = as_numbers(written)
-    _refuse_cells(source, written, ~np.isfinite(onsets), "every trial's start in seconds")
-    written = column("duration", "BIDS requires it, in seconds.")[types.index]
-    durations = as_numbers(written)
-    wrong = written.notna() & ~(np.isfinite(durations) & (durations >= 0))
-    _refuse_cells(source, written, wrong, "seconds of zero or more, or n/a")
-    durations = durations.fillna(durations.groupby(types).transform("median")).fillna(0)
-    unnamed = len(table) - len(types)
-    return Events(source, onsets.to_numpy(), durations.to_numpy(), types.to_numpy(object), unnamed)
+    durations, imputed = _durations(column("duration")[types.index], types, source)
+    modulation = pd.Series(1.0, types.index)
+    if (name := find_column(table, "modulation", source)) and name != types.name:
+        modulation = _modulation(table[name][types.index], types, source)
+    return Events(
+        source,
+        onsets.to_numpy(),
+        durations.to_numpy(),
+        types.to_numpy(object),
+        modulation.to_numpy(),
+        unnamed=len(table) - len(named),
+        untimed=len(named) - len(types),
+        imputed=imputed,
+    )
+
+
+def _onsets(cells: pd.Series, source: object) -> pd.Series:
+    """Without those of n/a, which BIDS allows. A table that has hardly any others is faulty."""
+    onsets = as_numbers(cells)
+    _refuse_cells(source, cells, cells.notna() & ~np.isfinite(onsets), "seconds, or n/a")
+    if cells.isna().mean() > _MOST_WITHOUT_ONSET:
+        _refuse_cells(source, cells, cells.isna(), "every trial's start in seconds")
+    return onsets.dropna()
+
+
+def _durations(cells: pd.Series, types: pd.Series, source: object) -> tuple[pd.Series, int]:
+    """Each trial's duration, and how many were imputed.
+
+    Among trials that last, as in a column of reaction times, zero means missing, as n/a does. Both
+    become the median of their condition. A condition without any duration consists of impulses.
+    """
+    durations = as_numbers(cells)
+    wrong = cells.notna() & ~(np.isfinite(durations) & (durations >= 0))
+    _refuse_cells(source, cells, wrong, "seconds of zero or more, or n/a")
+    known = durations.where(durations >= _SHORTEST_DURATION)
+    filled = known.fillna(known.groupby(types).transform("median"))
+    return filled.fillna(0), int(filled.count() - known.count())
+
+
+def _modulation(cells: pd.Series, types: pd.Series, source: object) -> pd.Series:
+    """nilearn's `modulation`. It may be n/a in a condition that is not modulated.
+
+    A column without any number describes the stimuli, as with tones, and scales nothing.
+    """
+    heights = as_numbers(cells)
+    if heights.notna().any():
+        is_modulated = (heights.fillna(1) != 1).groupby(types).transform("any")
+        wrong = ~np.isfinite(heights) & (cells.notna() | is_modulated)
+        _refuse_cells(
+            source, cells, wrong, "the factor that scales each trial, or 0 for no response"
+        )
+    return heights.fillna(1)
 
 
 def _refuse_two_spellings(source: object, types: pd.Series) -> None:
-    """`Go` beside `go` may be a slip or another condition. A single letter is taken as meant."""
+    """`Go` beside `go` may be a slip or another condition."""
     first: dict[str, str] = {}
     for line, name in types.drop_duplicates().items():
-        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
-        if len(name) > 1 and first.setdefault(plain, name) != name:
+        if (earlier := first.setdefault(spelling_key(name), name)) != name:
             raise InputError(
                 f"{source}: line {line} has the condition '{name}', and an earlier one has "
-                f"'{first[plain]}'. Spell them alike if they are one, and else further apart."
+                f"'{earlier}'. Spell them alike if they are one, and else further apart."
             )
 
 

@@ -14,29 +14,41 @@ from markupsafe import Markup
 from bids_app.errors import InputError, did_you_mean
 from bids_app.features.base import Context, Feature, FeatureInput
 from bids_app.features.trials import description
-from bids_app.features.trials.betas import Scan, TrialBetas, fit_betas
-from bids_app.features.trials.events import TRIAL_TYPE, given_events, read_events
+from bids_app.features.trials.betas import STANDARDISED_UNITS, Scan, TrialBetas, fit_betas
+from bids_app.features.trials.events import TRIAL_TYPE, Events, given_events, read_events
 from bids_app.features.trials.report import trials_section
-from bids_app.features.trials.timing import find_events, raw_file, start_time
+from bids_app.features.trials.timing import Timing, TimingRecords, find_events, raw_file
 from bids_app.inputs.extracted import ExtractedRun
 from bids_app.inputs.layout import Dataset
 from bids_app.inputs.listing import RunFiles
-from bids_app.measures import Output
+from bids_app.measures import Measure, Output
 from bids_app.models.scope import is_rest
 from bids_app.references import Methods
 from bids_app.signals.bands import BandedRun
 from bids_app.signals.denoise import DRIFT_PERIOD_SECONDS, cosine_drifts
 from bids_app.store.stored import StoredRun
 
+_STANDARDISED = (
+    "the series were standardised, so each person's betas shrink with their noise and with their "
+    "responses to the other conditions"
+)
+
 
 @dataclass(frozen=True)
 class Trials(Feature):
-    """As `--trial-column`, `--trial-estimator`, `--hrf` and `--trial-contrast` set it."""
+    """As the flags for task runs set it.
+
+    `computation` is raised by a release that gives other betas for the same input, so that stored
+    ones are redone, and never pooled with new ones. Records without it have the first.
+    """
 
     column: str = TRIAL_TYPE
     estimator: str = "lss"
     hrf: str = "spm"
     contrasts: Sequence[Sequence[str]] = ()
+    dropped_volumes: int | None = None
+    slice_time_ref: float | None = None
+    computation: int = 2
 
     def sources(self, dataset: Dataset, files: RunFiles) -> list[Path]:
         path = find_events(dataset, files) if _has_task(files) else None
@@ -44,6 +56,11 @@ class Trials(Feature):
 
     def check(self, dataset: Dataset, runs: Sequence[RunFiles]) -> None:
         """A run may lack a contrast's condition, but one that the whole dataset lacks is a slip."""
+        if self.dropped_volumes and any(files.data.suffix != "timeseries" for files in runs):
+            raise InputError(
+                "--dropped-volumes is for time series that lack their first volumes, and "
+                "fMRIPrep's images have all of theirs. To leave some out, give --dummy-scans."
+            )
         wanted = set(chain(*self.contrasts))
         known: set[str] = set()
         tables = self._tables(dataset, runs)
@@ -63,6 +80,23 @@ class Trials(Feature):
         for folder in ("", "sub-*/func/", "sub-*/ses-*/func/"):
             yield from (dataset.raw or dataset.root).glob(f"{folder}*_events.tsv")
 
+    def is_current(self, dataset: Dataset, files: RunFiles, stored: StoredRun) -> bool:
+        """Betas are also redone if the dataset now gives another timing, and no less surely."""
+        if stored.measure(description.CONDITIONS.name) is None:
+            return True
+        if stored.record.features[description.FEATURE].get("computation") != self.computation:
+            return False
+        with suppress(InputError):  # What told the timing may be out of reach today.
+            then = stored.output(description.CONDITIONS.name).sidecar
+            now = self._timing(dataset, files, then["SourceVolumes"], stored.record.repetition_time)
+            is_as_sure = len(now.assumptions) <= len(then["TimingAssumptions"])
+            return not is_as_sure or now.start_time == then["FirstVolumeSeconds"]
+        return True
+
+    def _timing(self, dataset: Dataset, files: RunFiles, volumes: int, seconds: float) -> Timing:
+        records = TimingRecords(dataset, files, volumes, seconds)
+        return records.timing(self.dropped_volumes, self.slice_time_ref)
+
     def compute(self, given: FeatureInput) -> list[Output]:
         if not _has_task(given.files):
             return []
@@ -72,8 +106,18 @@ class Trials(Feature):
                 f"{raw_file(given.dataset, given.files, 'events.tsv')}: no such file, and the run "
                 f"inherits no events. {remedy}, or leave this task out with --task-id."
             )
-        context = Context(events=path, start_time=start_time(given))
-        return self.of_run(given.extracted, context, given.banded)
+        extracted, volumes = given.extracted, given.extracted.timeline.source_volumes
+        timing = self._timing(given.dataset, given.files, volumes, extracted.repetition_time)
+        outputs = self.of_run(
+            extracted, Context(events=path, start_time=timing.start_time), given.banded
+        )
+        placed = {
+            "SourceVolumes": volumes,
+            "DroppedVolumes": timing.dropped_volumes,
+            "TimingAssumptions": timing.assumptions,
+            "Notices": [*timing.assumptions, *outputs[0].sidecar["Notices"]],
+        }
+        return [replace(output, sidecar={**output.sidecar, **placed}) for output in outputs]
 
     def of_run(self, extracted: ExtractedRun, context: Context, banded: BandedRun) -> list[Output]:
         if context.events is None:
@@ -83,7 +127,8 @@ class Trials(Feature):
         kept = np.zeros(len(times), bool)
         kept[timeline.rows] = timeline.kept
         series = np.where(banded.run.covered, extracted.means.series, np.nan)
-        scan = Scan(times, kept, series[timeline.kept], nuisance.to_numpy(float)[timeline.kept])
+        regressors = nuisance.to_numpy(float)[timeline.kept]
+        scan = Scan(times, kept, series[timeline.kept], regressors, extracted.standardised)
         betas = fit_betas(scan, given_events(context.events, self.column), self.estimator, self.hrf)
 
         shared = {
@@ -92,6 +137,8 @@ class Trials(Feature):
             "Estimator": self.estimator,
             "HRF": self.hrf,
             "Regressors": list(nuisance.columns),
+            "FirstVolumeSeconds": context.start_time,
+            "Notices": _notices(betas.events),
             **_counts(betas),
         }
         outputs = [
@@ -115,7 +162,8 @@ class Trials(Feature):
                 )
             if first in own or second in own:
                 values[name] = own.get(first, absent) - own.get(second, absent)
-        return Output(replace(description.CONDITIONS, keys=(*values,), units=betas.units), values)
+        measure = replace(_in_units(description.CONDITIONS, betas), keys=(*values,))
+        return Output(measure, values, trial_seconds=betas.trial_seconds)
 
     def methods(self, outputs: Sequence[Output]) -> Methods:
         return description.methods(outputs, self.contrasts)
@@ -143,11 +191,22 @@ def _nuisance(extracted: ExtractedRun) -> pd.DataFrame:
     return pd.concat([regressors, pd.DataFrame(drifts[timeline.rows], columns=names)], axis=1)
 
 
+def _in_units(measure: Measure, betas: TrialBetas) -> Measure:
+    reason = _STANDARDISED if betas.units == STANDARDISED_UNITS else None
+    return replace(measure, units=betas.units, incomparable=reason)
+
+
 def _by_trial(betas: TrialBetas, extracted: ExtractedRun) -> Output:
     values = pd.DataFrame(betas.trials, columns=extracted.parcels.names)
     table = pd.concat([betas.events.table(), values], axis=1)
-    sidecar = {"RidgePenalty": betas.penalty, "ParcelNetworks": extracted.parcels.networks}
-    return Output(replace(description.TRIALS, units=betas.units), {"trials": table}, sidecar)
+    modulation = betas.events.modulation
+    sidecar = {
+        "RidgePenalty": betas.penalty,
+        "ParcelNetworks": extracted.parcels.networks,
+        "SeriesSD": [float(sd) if np.isfinite(sd) else None for sd in betas.series_sd],
+        "Modulation": modulation.tolist() if (modulation != 1).any() else None,
+    }
+    return Output(_in_units(description.TRIALS, betas), {"trials": table}, sidecar)
 
 
 def _design(betas: TrialBetas, times: np.ndarray, rows: slice, nuisance: pd.DataFrame) -> Output:
@@ -156,9 +215,19 @@ def _design(betas: TrialBetas, times: np.ndarray, rows: slice, nuisance: pd.Data
     return Output(description.DESIGN, {"design": table})
 
 
+def _notices(events: Events) -> list[str]:
+    """They hold no count, so that the terminal shows each once for all runs."""
+    notices = {
+        "Events whose onset is n/a were left out. The report counts them.": events.untimed,
+        "Trials with a duration of 0 or n/a, among others that last, were given the median "
+        "duration of their condition. The report counts them.": events.imputed,
+    }
+    return [text for text, count in notices.items() if count]
+
+
 def _counts(betas: TrialBetas) -> dict[str, Any]:
     """How many trials were estimated, and how well the design tells them apart."""
-    events, conditions = betas.events, {}
+    events, seconds, conditions = betas.events, betas.trial_seconds, {}
     for column, name in enumerate(events.conditions):
         own = events.membership[:, column]
         inflation, whole = betas.trial_inflation[own], betas.condition_inflation[column]
@@ -166,6 +235,9 @@ def _counts(betas: TrialBetas) -> dict[str, Any]:
         conditions[name] = {
             "Trials": len(inflation),
             "Estimated": len(known),
+            "MeanDuration": seconds[name],
+            "Impulses": not events.durations[own].any(),
+            "Modulated": bool((events.modulation[own] != 1).any()),
             "VarianceInflation": round(float(whole), 3) if np.isfinite(whole) else None,
             "TrialVarianceInflation": round(float(np.median(known)), 3) if known.size else None,
         }
@@ -173,5 +245,7 @@ def _counts(betas: TrialBetas) -> dict[str, Any]:
         "Trials": len(events.onsets),
         "TrialsNotEstimated": int((~betas.estimated).sum()),
         "RowsWithoutCondition": events.unnamed,
+        "RowsWithoutOnset": events.untimed,
+        "DurationsImputed": events.imputed,
         "Conditions": conditions,
     }

@@ -33,6 +33,9 @@ def trials_section(run: StoredRun) -> Markup:
     page = render(
         "trials.html",
         about=trials.sidecar,
+        modulated=[
+            name for name, own in trials.sidecar["Conditions"].items() if own.get("Modulated")
+        ],
         low_pass=(run.record.source_denoising.get("PassBandHz") or (None, None))[1],
         time=Axis(seconds[0], seconds[-1], 150, 885),
         shown=shown,

@@ -6,6 +6,7 @@ HRFS = ("spm", "glover")
 # nilearn's defaults: samples for each volume, and how long before the first one they start.
 OVERSAMPLING = 50
 _LEAD_SECONDS = 24
+IMPULSE_SECONDS = 1.0
 
 
 def trial_responses(
@@ -15,6 +16,9 @@ def trial_responses(
 
     That function convolves a boxcar with the response h on a fine grid, at some 10 ms a trial.
     Here the convolution is looked up: with H the running sum of h, it is H(t - on) - H(t - off).
+
+    An impulse, of duration zero, differs. nilearn's lasts one sample of that grid, so its area
+    depends on the TR. Here it has the area of an event of `IMPULSE_SECONDS`, as in SPM.
 
     Parameters
     ----------
@@ -50,7 +54,13 @@ def trial_responses(
 
     samples = np.rint(durations * OVERSAMPLING / seconds).clip(min=1).astype(int)
     widths, which = np.unique(samples, return_inverse=True)
-    return regressors.T, np.array([energy(width) for width in widths])[which]
+    heights = np.where(durations > 0, 1, impulse_height(seconds))
+    return regressors.T * heights, np.array([energy(w) for w in widths])[which] * heights**2
+
+
+def impulse_height(repetition_time: float) -> float:
+    """How many times higher an impulse is here than nilearn's."""
+    return IMPULSE_SECONDS * OVERSAMPLING / repetition_time
 
 
 def _fine_grid(frame_times: np.ndarray) -> np.ndarray:
