@@ -16,7 +16,7 @@ USUAL_NAMES = {
     ),
     "mean_fd": ("mean_fd", "fd_mean", "func_mean_fd", "mean_framewise_displacement"),
 }
-_VISIT_WORD = r"(?:session|ses|visit|wave|timepoint|time|tp|t|v|w)"
+_VISIT_WORD = r"(?:session|sess|ses|visit|wave|timepoint|time|tp|t|v|w)"
 _GAP = r"[\W_]"
 _NUMBERED_VISIT = re.compile(rf"(?:ses)?{_VISIT_WORD}?0*(\d+)")
 
@@ -33,8 +33,11 @@ def role_of(column: str) -> str | None:
 
 
 def match_session(written: str, sessions: Collection[str]) -> str | None:
-    """The session that a table means: `ses-01`, `1` and `visit 1` all mean `01`."""
-    label = re.sub(r"(?i)^ses[-_]|(?<=\d)[.,]0+$", "", written)
+    """The session that a table means: `ses-01`, `1` and `visit 1` all mean `01`.
+
+    So does `visit_1_arm_1`, as REDCap names its events.
+    """
+    label = re.sub(r"(?i)^ses[-_]|(?<=\d)[.,]0+$|_arm_\d+$", "", written)
     if label in sessions:
         return label
     for key in (column_key, _visit_key):
@@ -80,19 +83,19 @@ def find_visit_columns(
     patterns = [
         re.compile(pattern, re.IGNORECASE)
         for pattern in (
+            rf"(?P<variable>.+)_(?P<visit>ses-(?:{labels})){unit}",
             rf"(?P<variable>.+?){_GAP}+(?:at{_GAP})?{visit}\)?{unit}",
             rf"(?P<variable>.+?)(?:(?-i:(?<=[a-z])(?=[A-Z]))|(?<=[a-z])(?=\d)){visit}{unit}",
             rf"{visit}{_GAP}+(?P<variable>.+?){unit}",
         )
     ]
-    plain = {column_key(column): column for column in columns}
-    spelling = dict(plain)
-    candidates: dict[str, dict[str, str]] = defaultdict(dict)
+    plain = {*map(column_key, columns)}
+    by_spelling: dict[str, dict[str, str]] = defaultdict(dict)
     for column in columns:
         parts = next(filter(None, (pattern.fullmatch(column) for pattern in patterns)), None)
         if parts:
-            name = parts["variable"] + (parts["unit"] or "")
-            candidates[spelling.setdefault(column_key(name), name)][parts["visit"]] = column
+            by_spelling[parts["variable"] + (parts["unit"] or "")][parts["visit"]] = column
+    candidates = _merge_spellings(by_spelling, columns)
     found = {}
     for variable, by_visit in candidates.items():
         only_numbers = all(map(str.isdecimal, by_visit))
@@ -101,6 +104,25 @@ def find_visit_columns(
         if matched := match_sessions(by_visit, sessions):
             found[variable] = {session: by_visit[visit] for visit, session in matched.items()}
     return found
+
+
+def _merge_spellings(
+    variables: dict[str, dict[str, str]], columns: Collection[str]
+) -> dict[str, dict[str, str]]:
+    """`Age_T1` and `age_T2` are one variable, but `Score_T1` and `score_T1` are two."""
+    spellings, plain = defaultdict(list), defaultdict(list)
+    for name in variables:
+        spellings[column_key(name)].append(name)
+    for column in columns:
+        plain[column_key(column)].append(column)
+    merged = {}
+    for key, names in spellings.items():
+        pairs = [pair for name in names for pair in variables[name].items()]
+        if len(plain[key]) > 1 or len({_visit_key(visit) for visit, _ in pairs}) < len(pairs):
+            merged |= {name: variables[name] for name in names}
+        else:
+            merged[(plain[key] or names)[0]] = dict(pairs)
+    return merged
 
 
 def _visit_key(label: str) -> str:

@@ -12,6 +12,7 @@ import pandas as pd
 from bids_app.cohort.people_table import tidy
 from bids_app.errors import InputError, did_you_mean
 from bids_app.io.tables import as_numbers, column_key
+from bids_app.io.workbooks import UNCALCULATED
 
 _CONTROL_WORDS = frozenset(
     {"control", "controls", "ctrl", "ctl", "con", "hc", "healthy", "healthycontrol", "nc"}
@@ -36,6 +37,7 @@ class Column:
     cells: pd.Series
     role: str | None
     described: Mapping[str, str]
+    row_prefix: str = "sub-"
 
     def measurements(self) -> pd.Series:
         """Floats, with NaN also for words and for codes that stand for "missing".
@@ -48,6 +50,7 @@ class Column:
 
     def numbers(self) -> pd.Series:
         """The measurements, unless a cell is none."""
+        self._refuse_uncalculated()
         commas = [cell for cell in self.cells.dropna() if "," in cell]
         if 0 < len(commas) < self.cells.count() and all(map(_THOUSANDS.fullmatch, commas)):
             raise InputError(
@@ -58,8 +61,8 @@ class Column:
         wrong = self.cells[self.cells.notna() & values.isna()]
         if len(wrong):
             raise InputError(
-                f"{self.path}: column '{self.name}' holds numbers, but has {_examples(wrong)}. "
-                "Write a plain number, or n/a for a missing value."
+                f"{self.path}: column '{self.name}' holds numbers, but has "
+                f"{self._examples(wrong)}. Write a plain number, or n/a for a missing value."
             )
         return values
 
@@ -75,6 +78,7 @@ class Column:
 
     def checked_categories(self, is_tested: bool) -> pd.Series:
         """The categories, unless one is a code for "missing" or a slip of the keyboard."""
+        self._refuse_uncalculated()
         values = self.categories()
         numbers = as_numbers(values)
         is_code = _is_missing_code(numbers)
@@ -84,8 +88,8 @@ class Column:
         codes = values[is_code & ~values.isin(meant)]
         if len(codes):
             raise InputError(
-                f"{self.path}: column '{self.name}' has {_examples(codes)}, which looks like a "
-                "code for a missing value. Write n/a there, or give the level another name."
+                f"{self.path}: column '{self.name}' has {self._examples(codes)}, which looks "
+                "like a code for a missing value. Write n/a there, or give the level another name."
             )
         if self.role == "sex":
             self._refuse_misspelt(values[~values.isin(_SEX_WORDS)], list(_SEX_WORDS.values()))
@@ -113,6 +117,7 @@ class Column:
 
     def reference_level(self, levels: list[str], reference: str | None) -> str:
         """The level that `--reference` names, or else the one that is called like a control."""
+        self._refuse_uncalculated()
         listed = f"Its levels are: {', '.join(levels[:12])}."
         if reference is None:
             controls = [level for level in levels if column_key(level) in _CONTROL_WORDS]
@@ -133,13 +138,26 @@ class Column:
             f"{did_you_mean(reference, levels)} {listed}"
         )
 
+    def _refuse_uncalculated(self) -> None:
+        """Refuse a workbook's formulas whose results were never saved."""
+        if (self.cells == UNCALCULATED).any():
+            raise InputError(
+                f"{self.path}: column '{self.name}' has formulas without a saved result. Open the "
+                "workbook in a spreadsheet program, recalculate it, and save it again."
+            )
+
+    def _examples(self, wrong: pd.Series) -> str:
+        first = wrong.drop_duplicates()[:4]
+        return ", ".join(f"'{cell}' for {self.row_prefix}{label}" for label, cell in first.items())
+
     def _refuse_misspelt(self, suspects: pd.Series, words: list[str]) -> None:
         for label, suspect in suspects.dropna().drop_duplicates().items():
             meant = next((word for word in words if _is_slip(suspect, word)), None)
             if meant and suspect not in self.described:
                 raise InputError(
-                    f"{self.path}: column '{self.name}' has '{suspect}' for sub-{label}. Did you "
-                    f"mean '{meant}'? Correct it, or write n/a to leave that person out."
+                    f"{self.path}: column '{self.name}' has '{suspect}' for {self.row_prefix}"
+                    f"{label}. Did you mean '{meant}'? Correct it, or write n/a to leave that "
+                    "person out."
                 )
 
 
@@ -184,8 +202,3 @@ def _as_age(cell: object) -> object:
     if band and float(band[1]) < float(band[2]):
         return (float(band[1]) + float(band[2])) / 2
     return cell.removesuffix("+")
-
-
-def _examples(wrong: pd.Series) -> str:
-    first = wrong.drop_duplicates()[:4]
-    return ", ".join(f"'{cell}' for sub-{label}" for label, cell in first.items())

@@ -1,5 +1,6 @@
 """What is known of the participants, and reading it column by column, each by its type."""
 
+import logging
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,6 +13,8 @@ from bids_app.cohort.column_values import Column
 from bids_app.errors import InputError, did_you_mean
 from bids_app.io.tables import as_numbers, column_key, find_column
 
+logger = logging.getLogger(__name__)
+
 _PER_YEAR = {"month": 12, "week": 365.25 / 7, "day": 365.25}
 
 
@@ -20,11 +23,13 @@ class Variable:
     """One column, indexed by participant label, with NaN where a value is missing.
 
     `levels` is empty for numbers. For categories it lists them, the reference level first.
+    `source` is the column that one session's values came from, as `age_ses02` is for `age`.
     """
 
     name: str
     values: pd.Series
     levels: tuple[str, ...] = ()
+    source: str | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,9 @@ class Phenotypes:
     visits : the columns that have a value for each session, indexed by label and session.
         In `cells` they are pooled, until `for_session` picks one.
     visit_columns : the variable that each column such as `age_ses-T1` is part of
+    session_columns : by session and variable, the one of those columns that is read
+    session : the one whose values are in `cells`, if any
+    row_prefix : what messages put before a row's label
     """
 
     path: Path
@@ -49,6 +57,9 @@ class Phenotypes:
     sources: Mapping[str, Path] = field(default_factory=dict)
     visits: pd.DataFrame = field(default_factory=pd.DataFrame)
     visit_columns: Mapping[str, str] = field(default_factory=dict)
+    session_columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    session: str | None = None
+    row_prefix: str = "sub-"
 
     def only(self, labels: Collection[str]) -> "Phenotypes":
         """The same for fewer people."""
@@ -63,7 +74,7 @@ class Phenotypes:
         if not session or self.visits.empty:
             return self
         own = self.visits[self.visits.index.get_level_values(1) == session].droplevel(1)
-        return self._with_columns(own)
+        return replace(self._with_columns(own), session=session)
 
     def pooled(self, visits: Collection[tuple[str, str]] | None = None) -> "Phenotypes":
         """With one value for each person over these (label, session) pairs, or over all.
@@ -105,7 +116,8 @@ class Phenotypes:
         role = role_of(self.visit_columns.get(name, name))
         levels = self.notes.get(name, {}).get("Levels")
         described = {str(k): str(v) for k, v in levels.items()} if isinstance(levels, dict) else {}
-        return Column(self.sources.get(name, self.path), name, self.cells[name], role, described)
+        path = self.sources.get(name, self.path)
+        return Column(path, name, self.cells[name], role, described, self.row_prefix)
 
     def _pool(self, name: str) -> pd.Series:
         return self._values(name).pooled(self.is_categorical(name))
@@ -116,12 +128,15 @@ class Phenotypes:
             return name
         if column := find_column(self.cells, name, self.path):
             return column
-        if name in USUAL_NAMES and (found := self.usual_columns(name)):
-            if len(found) > 1:
-                raise InputError(
-                    f"{self.path}: '{name}' could be {' or '.join(found)}. Name one of them."
-                )
+        found = self.usual_columns(name) if name in USUAL_NAMES else []
+        found = found or [c for c, path in self.sources.items() if name == f"{path.stem}.{c}"]
+        shared = [c for c in self.cells if c.endswith(f".{name}") and c not in self.visit_columns]
+        if len(found) == 1:
             return found[0]
+        if found or len(shared) > 1:
+            raise InputError(
+                f"{self.path}: '{name}' could be {' or '.join(found or shared)}. Name one of them."
+            )
         raise InputError(
             f"{self.path}: no column '{name}'.{did_you_mean(name, self.cells.columns)} "
             f"Its columns are: {', '.join(self.cells.columns[:30])}."
@@ -141,14 +156,30 @@ class Phenotypes:
             and column not in self.visit_columns
             and self.cells[column].notna().any()
         ]
+        exact = {column_key(column): column for column in found if column in USUAL_NAMES[role]}
         return sorted(
-            found,
+            (column for column in found if exact.get(column_key(column), column) == column),
             key=lambda c: (c not in self.visits, keys.index(role_key(c)), -self.cells[c].count()),
         )
 
     def usual(self, role: str) -> str | None:
-        """The column for a role, or None."""
-        return next(iter(self.usual_columns(role)), None)
+        """The column for a role, or None. Two that differ only in spelling must agree."""
+        first, *others = self.usual_columns(role) or [""]
+        for other in others:
+            is_alike = column_key(other) == column_key(first)
+            if is_alike and not self.cells[other].equals(self.cells[first]):
+                raise InputError(
+                    f"{self.path}: the {role} could be the column '{first}' or '{other}'. "
+                    f"Rename the right one to '{role}'."
+                )
+        return first or None
+
+    def _usual_if_certain(self, role: str) -> str | None:
+        try:
+            return self.usual(role)
+        except InputError as problem:
+            logger.warning("%s Until then, it is unknown.", problem)
+            return None
 
     def numbers(self, name: str) -> pd.Series:
         """A column as floats. A cell that is no number, or a code for "missing", is refused."""
@@ -165,7 +196,7 @@ class Phenotypes:
 
     def years(self) -> pd.Series:
         """Ages in years, whatever unit the column's name or sidecar gives; NaN if unreadable."""
-        column = self.usual("age")
+        column = self._usual_if_certain("age")
         if column is None:
             return pd.Series(dtype=float)
         stated = f"{column} {self.notes.get(column, {}).get('Units')}".lower()
@@ -175,12 +206,12 @@ class Phenotypes:
 
     def millimetres(self) -> pd.Series:
         """Mean framewise displacement; NaN if unreadable."""
-        column = self.usual("mean_fd")
+        column = self._usual_if_certain("mean_fd")
         return self._values(column).measurements() if column else pd.Series(dtype=float)
 
     def sexes(self) -> pd.Series:
         """`female`, `male` or NaN. Studies code them differently, so a number needs `Levels`."""
-        column = self.usual("sex")
+        column = self._usual_if_certain("sex")
         return self._values(column).sexes() if column else pd.Series(dtype=object)
 
     def is_categorical(self, name: str) -> bool:
@@ -198,10 +229,12 @@ class Phenotypes:
     def covariate(self, name: str) -> Variable:
         """A column by its type, with levels in alphabetical order."""
         name = self.column(name)
+        source = self.session_columns.get(self.session or "", {}).get(name)
         if not self.is_categorical(name):
-            return Variable(name, self.numbers(name))
+            return Variable(name, self.numbers(name), source=source)
         values = self._values(name).checked_categories(is_tested=False)
-        return Variable(name, values, tuple(sorted(values.dropna().unique(), key=str.casefold)))
+        levels = sorted(values.dropna().unique(), key=str.casefold)
+        return Variable(name, values, tuple(levels), source)
 
     def outcome(self, name: str, reference: str | None = None) -> Variable:
         """A column to test or predict. With `reference`, its values are always categories."""

@@ -1,7 +1,8 @@
 """All that a dataset's tables say of its people, joined: by person, and by session."""
 
 import logging
-from collections import Counter
+import re
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,22 +10,33 @@ from typing import Any
 
 import pandas as pd
 
-from bids_app.cohort.column_names import USUAL_NAMES, find_visit_columns, role_of
+from bids_app.cohort.column_names import (
+    USUAL_NAMES,
+    find_visit_columns,
+    match_session,
+    match_sessions,
+    role_of,
+)
 from bids_app.cohort.people_table import (
     SESSION_COLUMNS,
     PeopleTable,
-    find_column,
     index_by_session,
     read_column_notes,
     read_people_table,
+    with_common_spelling,
 )
 from bids_app.cohort.phenotypes import Phenotypes
 from bids_app.errors import InputError
 from bids_app.inputs.layout import Dataset
+from bids_app.io.cells import WORKBOOKS
 from bids_app.io.limits import MAX_TABLE_BYTES
-from bids_app.io.tables import column_key, read_table
+from bids_app.io.tables import column_key, find_column, read_table
 
 logger = logging.getLogger(__name__)
+
+_INSTRUMENT_FORMATS = (".tsv", ".csv", ".xlsx")
+_SESSION_ENTITY = re.compile(r"(?:^|[/_])ses-([^/_]+)")
+_NAMED_FILES = 10
 
 
 def load_phenotypes(
@@ -43,7 +55,10 @@ def load_phenotypes(
     sessions = {path.name[4:] for folder in folders for path in folder.glob("ses-*")}
     if table:
         return join_tables([read_people_table(table, participants, sessions)], sessions)
-    paths = dataset.participants_files
+    workbook = dataset.find("participants.xlsx")
+    paths = dataset.participants_files or ([workbook] if workbook else [])
+    if workbook and workbook not in paths and not roles:
+        logger.warning("%s is not read, since there is a %s.", workbook, paths[0].name)
     if paths:
         tables = [read_people_table(paths[0], participants, sessions)]
     else:
@@ -51,34 +66,37 @@ def load_phenotypes(
         tables = [PeopleTable(absent, pd.DataFrame(), {})]
     tables += _read_if_sound(paths[1:], participants, sessions)
     tables += _read_sessions_tables(dataset, participants, sessions)
-    folder = dataset.find("phenotype")
-    paths = sorted(folder.glob("[!.]*.tsv")) if folder else []
-    paths = [path for path in paths if not roles or _mentions(path, roles)]
-    instruments = _read_if_sound(paths, participants, sessions)
-    return join_tables(tables + tell_columns_apart(tables, instruments), sessions)
+    instruments = tell_columns_apart(
+        tables, _read_instruments(dataset, participants, sessions, roles)
+    )
+    return join_tables(tables + instruments, sessions)
 
 
 def join_tables(tables: Sequence[PeopleTable], sessions: Collection[str]) -> Phenotypes:
     """The first table names the whole. Where columns share a name, a session's value wins."""
-    spelling: dict[str, str] = {}
     by_person: dict[str, pd.Series] = {}
     by_visit: dict[str, pd.Series] = {}
     sources: dict[str, Path] = {}
     notes: dict[str, dict[str, Any]] = {}
     for table in tables:
-        earlier = dict(spelling)
+        earlier = list(sources)
         for column, values in table.cells.items():
-            name = earlier.get(column_key(str(column)), str(column))
-            spelling.setdefault(column_key(name), name)
+            name = _joined_name(str(column), earlier, table.cells.columns)
             (by_visit if table.has_sessions else by_person).setdefault(name, values)
             if table.has_sessions or name not in sources:
                 sources[name] = table.path
                 notes[name] = table.notes.get(str(column)) or notes.get(name, {})
     visit_columns: dict[str, str] = {}
+    session_columns: dict[str, dict[str, str]] = {session: {} for session in sessions}
     for variable, columns in find_visit_columns(list(by_person), sessions).items():
-        name, first = spelling.get(column_key(variable), variable), next(iter(columns.values()))
-        stacked = pd.concat({session: by_person[column] for session, column in columns.items()})
-        by_visit.setdefault(name, stacked.swaplevel())
+        name, first = (
+            _joined_name(variable, list(by_visit), by_person),
+            next(iter(columns.values())),
+        )
+        if name not in by_visit:
+            by_visit[name] = pd.concat({s: by_person[c] for s, c in columns.items()}).swaplevel()
+            for session, column in columns.items():
+                session_columns[session][name] = column
         sources.setdefault(name, sources[first])
         notes.setdefault(name, notes[first])
         visit_columns |= dict.fromkeys(columns.values(), name)
@@ -94,7 +112,17 @@ def join_tables(tables: Sequence[PeopleTable], sessions: Collection[str]) -> Phe
         sources,
         pd.DataFrame(visits, index=rows, dtype=object),
         visit_columns,
+        session_columns,
     ).pooled()
+
+
+def _joined_name(column: str, earlier: Sequence[str], beside: Collection[str]) -> str:
+    """`Age` in one table and `age` in another are one variable. Other names must be the same."""
+    if not role_of(column) or column in earlier:
+        return column
+    alike = [name for name in earlier if column_key(name) == column_key(column)]
+    twins = [name for name in beside if name != column and column_key(name) == column_key(column)]
+    return alike[0] if len(alike) == 1 and not twins else column
 
 
 def _complete(name: str, values: pd.Series, cells: pd.DataFrame, rows: pd.MultiIndex) -> pd.Series:
@@ -128,10 +156,47 @@ def _read_sessions_tables(
         first = next(iter(own))
         top = first.parents[1]
         notes = read_column_notes(top / "sessions.tsv") | read_column_notes(first)
-        cells = pd.concat(own.values()).drop(columns="participant_id", errors="ignore")
+        cells = pd.concat(with_common_spelling(list(own.values())))
+        cells = cells.drop(columns="participant_id", errors="ignore")
         tables.append(PeopleTable(top / "sub-*" / "sub-*_sessions.tsv", cells, notes))
     if path := dataset.find("sessions.tsv"):
         tables.append(read_people_table(path, participants, sessions))
+    return tables
+
+
+def _read_instruments(
+    dataset: Dataset,
+    participants: Collection[str],
+    sessions: Collection[str],
+    roles: Collection[str],
+) -> list[PeopleTable]:
+    """The tables in `phenotype/`, at any depth. A folder's or a file's name may give a session."""
+    found = {
+        path.relative_to(side)
+        for side in dataset.links.values()
+        for path in (side / "phenotype").rglob("*")
+        if not path.is_dir() and path.suffix != ".json"
+    }
+    names = sorted(name for name in found if not any(part[0] in ".~" for part in name.parts))
+    folders = match_sessions({name.parent.name for name in names}, sessions)
+    tables, unread = [], []
+    for name in names:
+        path = dataset.find(name.as_posix())
+        has_twin = name.suffix != ".tsv" and name.with_suffix(".tsv") in found
+        if path is None or has_twin or name.suffix.lower() not in _INSTRUMENT_FORMATS:
+            unread.append(name.as_posix())
+        elif not roles or _mentions(path, roles):
+            written = _SESSION_ENTITY.search(name.with_suffix("").as_posix())
+            session = folders.get(name.parent.name)
+            if written:
+                session = match_session(written[1], sessions) or written[1]
+            read = _read_if_sound([path], participants, () if session else sessions)
+            tables += [replace(table, session=session) for table in read]
+    if unread and not roles:
+        logger.warning(
+            "%d file(s) are not read: %s. Only .tsv, or else .csv or .xlsx, is read in phenotype/.",
+            *(len(unread), ", ".join(unread[:_NAMED_FILES])),
+        )
     return tables
 
 
@@ -139,6 +204,8 @@ def _mentions(path: Path, roles: Collection[str]) -> bool:
     """Whether the first line has a usual name of one of the roles, without reading further."""
     if not path.is_file():
         return False
+    if path.suffix.lower() in WORKBOOKS:
+        return True
     with path.open("rb") as file:
         header = column_key(file.readline(MAX_TABLE_BYTES).decode("latin-1"))
     return any(column_key(name) in header for role in roles for name in USUAL_NAMES[role])
@@ -162,18 +229,38 @@ def tell_columns_apart(
 ) -> list[PeopleTable]:
     """Put the file's name before a column that another table has too, as in `barratt.total`.
 
-    The first column for a role such as age keeps its name, as does the first with sessions.
+    The first column for a role such as age keeps its name, as does the first with sessions. The
+    columns of one session's file end in that session, as in `fluency_ses-01`.
     """
-    uses = Counter(column_key(column) for table in instruments for column in table.cells)
-    taken = {(column_key(column), table.has_sessions) for table in main for column in table.cells}
+    users = defaultdict(set)
+    for table in instruments:
+        for column in table.cells:
+            users[column].add(_instrument(table))
+    taken = {key for table in main for key in _joining_keys(table)}
     renamed = []
     for table in instruments:
-        names = {}
-        for column in table.cells:
-            key = column_key(column)
-            if (key, table.has_sessions) in taken or (uses[key] > 1 and not role_of(column)):
-                names[column] = f"{table.path.stem}.{column}"
-            taken.add((key, table.has_sessions))
-        notes = {names.get(column, column): about for column, about in table.notes.items()}
-        renamed.append(replace(table, cells=table.cells.rename(columns=names), notes=notes))
+        keys = _joining_keys(table)
+        names = {
+            column: f"{_instrument(table)}.{column}"
+            for column, key in zip(table.cells, keys, strict=True)
+            if key in taken or (len(users[column]) > 1 and not role_of(column))
+        }
+        taken.update(keys)
+        renamed.append(table.renamed(names).wide() if table.session else table.renamed(names))
     return renamed
+
+
+def _joining_keys(table: PeopleTable) -> list[tuple[str, bool]]:
+    """For each column, what it shares with those that `join_tables` would take for the same."""
+    columns = table.wide().cells if table.session else table.cells
+    return [(column_key(c) if role_of(c) else c, table.has_sessions) for c in columns]
+
+
+def _instrument(table: PeopleTable) -> str:
+    """The file's name without its session, after the name of a folder that is no session."""
+    path = table.path
+    if table.session is None:
+        is_nested = "phenotype" in path.parts[-3:-1] and path.parent.name != "phenotype"
+        return f"{path.parent.name}.{path.stem}" if is_nested else path.stem
+    session = rf"(?i)(^|[-_ ])(ses[-_]?)?{re.escape(table.session)}(?=$|[-_ ])"
+    return re.sub(session, "", path.stem).strip("-_ ") or path.stem

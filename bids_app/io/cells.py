@@ -3,22 +3,20 @@
 import csv
 import io
 import re
-import warnings
 from collections.abc import Collection, Iterable, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile, ZipFile
-
-import pandas as pd
 
 from bids_app.errors import InputError
-from bids_app.io.limits import MAX_COLUMNS, MAX_TABLE_BYTES, refuse_above
+from bids_app.io.limits import MAX_COLUMNS, refuse_above
 
 # By line number, the cells without surrounding spaces.
 Rows = dict[int, list[str]]
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _SEPARATORS = "\t;,|"
-_MAX_TITLE_ROWS = 20
+MAX_TITLE_ROWS = 20
+_TWO_NUMBERS = re.compile(r"(^|\s)-?[\d.]+ +-?[\d.]+\s")
 _END = "\N{END OF TEXT}"
 
 
@@ -54,41 +52,33 @@ def find_column(
 def split_text(path: Path, text: str, key_columns: Collection[str]) -> Rows:
     """The rows of delimited text. The line that has one of `key_columns` tells the separator."""
     lines = io.StringIO(text + "\n", newline="").readlines()
-    for number, line in enumerate(lines[:_MAX_TITLE_ROWS] if key_columns else ()):
+    spaced = _spaced_header(lines, key_columns)
+    is_mixed = spaced is not None and _TWO_NUMBERS.search(lines[spaced + 1])
+    for number, line in enumerate(lines[:MAX_TITLE_ROWS] if key_columns and not is_mixed else ()):
         for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
-            if _has_key(line.split(separator), key_columns):
+            if has_key(line.split(separator), key_columns):
                 return _split_lines(path, lines, number, separator)
-    sample = [line.strip() for line in lines[: 3 * _MAX_TITLE_ROWS] if line.strip()]
+    if spaced is not None:
+        return _split_lines(path, [line.replace("\t", " ") for line in lines], spaced, " ")
+    sample = [line.strip() for line in lines[: 3 * MAX_TITLE_ROWS] if line.strip()]
     usual = (m for m in f"{_SEPARATORS} " if 2 * sum(m in line for line in sample) > len(sample))
-    return _without_titles(_split_lines(path, lines, 0, next(usual, "\t")))
+    return without_titles(_split_lines(path, lines, 0, next(usual, "\t")))
 
 
-def split_workbook(path: Path, key_columns: Collection[str]) -> Rows:
-    """The rows of the first sheet that has one of `key_columns`, or else of the first sheet."""
-    try:
-        with ZipFile(path) as archive:
-            size = sum(member.file_size for member in archive.infolist())
-        refuse_above(MAX_TABLE_BYTES, size, "unpacked bytes", path)
-        with warnings.catch_warnings(action="ignore"):  # They are about styles.
-            sheets = pd.read_excel(
-                path, None, header=None, dtype=str, keep_default_na=False, engine="openpyxl"
-            )
-    except (BadZipFile, KeyError, OSError, SyntaxError, ValueError):
-        raise InputError(
-            f"{path}: cannot be read as an .xlsx workbook. Save it as one, or as CSV."
-        ) from None
-    tables = [
-        {number: [cell.strip() for cell in row] for number, row in enumerate(cells.tolist(), 1)}
-        for cells in (sheet.fillna("").to_numpy() for sheet in sheets.values())
-    ]
-    for rows in tables:
-        for number, row in list(rows.items())[:_MAX_TITLE_ROWS]:
-            if _has_key(row, key_columns):
-                return {line: cells for line, cells in rows.items() if line >= number}
-    return _without_titles(tables[0])
+def _spaced_header(lines: list[str], key_columns: Collection[str]) -> int | None:
+    """The position of a header whose columns are lined up with spaces, and perhaps tabs too."""
+    filled = [(n, line) for n, line in enumerate(lines[:MAX_TITLE_ROWS]) if line.strip()]
+    for (number, line), (_, below) in pairwise(filled):
+        words = line.split()
+        fits = len(words) == len(below.split()) > 1 and re.search(r"\d", below)
+        # In `ScanDir ID`, the space is part of a name.
+        if fits and has_key(words, key_columns) and not re.search(r"(?i)[;,|]| id\b", line):
+            return number
+    return None
 
 
-def _has_key(cells: Sequence[str], key_columns: Collection[str]) -> bool:
+def has_key(cells: Sequence[str], key_columns: Collection[str]) -> bool:
+    """Whether a row is a header, with one of `key_columns` in any spelling."""
     return not {*map(column_key, key_columns)}.isdisjoint(map(column_key, cells))
 
 
@@ -122,9 +112,9 @@ def _split_lines(path: Path, lines: list[str], start: int, separator: str) -> Ro
     )
 
 
-def _without_titles(rows: Rows) -> Rows:
+def without_titles(rows: Rows) -> Rows:
     """Drop the first lines while they have at most half as many filled cells as is usual."""
-    filled = {line: sum(map(bool, row)) for line, row in list(rows.items())[: 3 * _MAX_TITLE_ROWS]}
+    filled = {line: sum(map(bool, row)) for line, row in list(rows.items())[: 3 * MAX_TITLE_ROWS]}
     usual = sorted(filled.values())[len(filled) // 2] if filled else 0
     first = next((line for line, count in filled.items() if 2 * count > usual), 0)
     return {line: row for line, row in rows.items() if line >= first}

@@ -17,11 +17,12 @@ from charset_normalizer import from_bytes
 
 from bids_app.errors import InputError
 from bids_app.io.atomic import replacing
-from bids_app.io.cells import WORKBOOKS, Rows, split_text, split_workbook
+from bids_app.io.cells import WORKBOOKS, Rows, has_key, split_text
 from bids_app.io.cells import column_key as column_key
 from bids_app.io.cells import find_column as find_column
 from bids_app.io.limits import MAX_TABLE_BYTES, refuse_above
 from bids_app.io.spelling import spell_rows
+from bids_app.io.workbooks import Sheet, report_sheets, split_workbook
 
 _ENCODINGS = ["utf_16", "utf_8", "cp1252"]
 MISSING = frozenset({"", "n/a", "na", "nan", "#n/a", "null", "."})
@@ -55,8 +56,9 @@ def _require_small_file(path: Path) -> None:
 
 
 def require_file(path: Path) -> None:
-    """Refuse a path that is no file, with the cause and the remedy."""
+    """Refuse a path that is no readable file, with the cause and the remedy."""
     if path.is_file():
+        path.open("rb").close()  # Libraries report a file that may not be read as a damaged one.
         return
     if path.is_symlink():
         raise InputError(
@@ -94,13 +96,23 @@ def read_table(path: Path, key_columns: Collection[str]) -> pd.DataFrame:
 
 def read_rows(path: Path, key_columns: Collection[str] = ()) -> Rows:
     """The cells of delimited text or of a workbook, without any title above the header."""
+    sheets = read_sheets(path, key_columns)
+    visible = [sheet for sheet in sheets if not sheet.is_hidden]
+    keyed = [sheet for sheet in visible if has_key(sheet.header, key_columns)]
+    chosen = (keyed or [sheet for sheet in visible if sheet.rows] or sheets)[0]
+    report_sheets(path, sheets, [chosen])
+    return chosen.rows
+
+
+def read_sheets(path: Path, key_columns: Collection[str]) -> list[Sheet]:
+    """Every sheet of a workbook. Delimited text is one sheet without a name."""
     if path.suffix.lower() in WORKBOOKS:
         _require_small_file(path)
         return split_workbook(path, key_columns)
-    return split_text(path, read_text(path), key_columns)
+    return [Sheet("", split_text(path, read_text(path), key_columns))]
 
 
-def as_table(path: Path, rows: Rows, text_columns: Collection[str] = ()) -> pd.DataFrame:
+def as_table(path: object, rows: Rows, text_columns: Collection[str] = ()) -> pd.DataFrame:
     """Rows under the first one's names. In `text_columns`, a word such as `NA` is a value."""
     header, *_ = rows.values() or [[]]
     if twice := [name for name, n in Counter(header).items() if name and n > 1]:

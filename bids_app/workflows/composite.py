@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bids_app.cohort.people_table import read_people_table, without_prefix
+from bids_app.cohort.people_table import loose_label, read_ids, read_people_table, without_prefix
 from bids_app.cohort.phenotypes import Phenotypes
 from bids_app.cohort.study_tables import join_tables, tell_columns_apart
 from bids_app.errors import InputError
@@ -100,8 +100,10 @@ def _read_tables(paths: Sequence[Path]) -> Phenotypes:
     """Everyone in any table, under the id that the first of their tables gives them."""
     labels: set[str] = set()
     for path in paths:
-        ids = read_people_table(path, labels).unmatched
-        labels.update(without_prefix(own) for own in ids if column_key(own) not in SUMMARY_ROWS)
+        ids = read_ids(path, labels)
+        known = {*map(loose_label, labels)}
+        written = (without_prefix(own) for own in ids if column_key(own) not in SUMMARY_ROWS)
+        labels.update(label for label in written if loose_label(label) not in known)
     tables = [read_people_table(path, labels) for path in paths]
     return join_tables(tell_columns_apart([], tables), ())
 

@@ -17,7 +17,7 @@ def load(tmp_path):
         for session in sessions:
             (tmp_path / f"sub-a/ses-{session}").mkdir(parents=True, exist_ok=True)
         for name, text in files.items():
-            (tmp_path / name).parent.mkdir(exist_ok=True)
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text.replace("|", "\t"))
         return load_phenotypes(Dataset(tmp_path), ["a", "b"], table and tmp_path / table)
 
@@ -29,6 +29,7 @@ def ages(table, session):
 
 
 LONG = "participant_id|session_id|age\nsub-a|ses-01|9\nsub-a|ses-02|11\nsub-b|ses-01|20\n"
+REDCAP = "a|visit_1_arm_1|9\na|visit_2_arm_1|11\nb|visit_1_arm_1|20\n"
 GENERAL = {"participants.tsv": "participant_id|Age\nsub-a|9\nsub-b|20\n"}
 
 
@@ -36,6 +37,7 @@ GENERAL = {"participants.tsv": "participant_id|Age\nsub-a|9\nsub-b|20\n"}
     "files",
     [
         {"sessions.tsv": LONG},
+        {"participants.tsv": "record_id|redcap_event_name|age\n" + REDCAP},
         {"participants.tsv": LONG.replace("session_id", "Visit").replace("ses-0", "")},
         {"phenotype/demographics.tsv": LONG} | GENERAL,
         {
@@ -65,6 +67,9 @@ def test_each_session_gets_its_own_row(load, files):
         ("age_baseline|age_followup", ("baseline", "followup")),
         ("pre_age|post_age", ("pre", "post")),
         ("age|age_ses-02", ("01", "02")),
+        ("age|age_ses02", ("01", "02")),
+        ("age_sess1|age_sess2", ("1", "2")),
+        ("ses01_age|ses02_age", ("01", "02")),
         ("age_at_scan_T0|age_at_scan_T1", ("T0", "T1")),
     ],
 )
@@ -128,3 +133,84 @@ def test_a_cohort_takes_contrast_and_covariates_from_its_session(tmp_path):
     _, (pooled,) = form_cohorts(inputs, question, Inclusion(pool_sessions=True))
     assert list(pooled.covariates[0].values) == [1.5, 2.5, 3.5, 4.5]
     assert list(pooled.roster["reason"].dropna()) == ["no value for group"] * 4
+
+
+def scores(table, name, session):
+    return table.for_session(session).numbers(name).dropna().to_dict()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ses-0{}/reading.tsv",
+        "ses-T{}/reading.tsv",
+        "wave{}/reading.csv",
+        "reading_ses-0{}.tsv",
+        "ses-0{0}/ses-0{0}_reading.tsv",
+    ],
+)
+def test_an_instrument_may_have_a_file_for_each_session(load, name):
+    files = {
+        f"phenotype/{name.format(1)}": "participant_id|reaction_time\nsub-a|31\nsub-b|45\n",
+        f"phenotype/{name.format(2)}": "participant_id|reaction_time\nsub-a|58\n",
+    }
+    table = load(files | GENERAL)
+    assert scores(table, "reaction_time", "01") == {"a": 31, "b": 45}
+    assert scores(table, "reaction_time", "02") == {"a": 58}
+    assert scores(table, "reaction_time_ses-01", "02") == {"a": 31, "b": 45}
+
+
+def test_sessions_files_keep_instruments_apart_and_name_what_is_not_read(load, caplog):
+    files = {
+        "phenotype/ses-01/bdi.tsv": "participant_id|total|item\nsub-a|4|1\n",
+        "phenotype/ses-02/bai.tsv": "participant_id|total\nsub-a|7\n",
+        "phenotype/ses-03/bdi.tsv": "participant_id|total\nsub-a|9\n",
+        "phenotype/bdi.json": '{"item": {"Levels": {"1": "never"}}}',
+        "phenotype/wasi.sav": "",
+    }
+    table = load(files | GENERAL)
+    assert [scores(table, "bdi.total", session) for session in ("01", "02")] == [{"a": 4}, {}]
+    assert scores(table, "bdi.total_ses-03", "01") == {"a": 9}
+    assert table.notes["item"] == {"Levels": {"1": "never"}}
+    assert "not read: phenotype/wasi.sav" in caplog.text
+
+
+def test_rows_of_visits_that_match_no_session_are_named(load, caplog):
+    load({"sessions.tsv": LONG.replace("ses-02", "followup")})
+    assert "is followup match no session and are not read, and ses-02 has no row" in caplog.text
+
+
+def test_a_covariate_knows_the_column_of_its_session(load):
+    table = load({"participants.tsv": "participant_id|age|age_ses02\na|9|11\nb|20|23\n"})
+    first, second = (table.for_session(session).covariate("age") for session in ("01", "02"))
+    assert (first.source, list(first.values)) == (None, [9, 20])
+    assert (second.source, list(second.values)) == ("age_ses02", [11, 23])
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"participants.tsv": "id|Score|score\na|1|2\n"},
+        {"participants.tsv": "id|score|Score\na|2|1\n"},
+        {"participants.tsv": "id|Score\na|1\n", "phenotype/test.tsv": "id|score\na|2\n"},
+        {"phenotype/test.tsv": "id|Score|score\na|1|2\n"},
+        {"participants.tsv": "id|Score\na|1\n", "sessions.tsv": "id|session_id|score\na|02|2\n"},
+        {"sub-a/sub-a_sessions.tsv": "session_id|score|Score\nses-02|2|1\n"},
+        {"participants.tsv": "id|score_T2|Score_T2\na|2|1\n"},
+        {"participants.tsv": "id|score|Score|score_T2\na|0|1|2\n"},
+    ],
+)
+def test_an_exact_name_wins_in_every_table(load, files):
+    table = load(files)
+    assert [scores(table, name, "02") for name in ("Score", "score")] == [{"a": 1}, {"a": 2}]
+    with pytest.raises(InputError, match=r"'SCORE' could be the column '.core' or '.core'"):
+        table.numbers("SCORE")
+
+
+def test_a_role_takes_the_exact_name_or_says_that_two_columns_fit(load, caplog):
+    table = load({"participants.tsv": "id|Age|age|Sex|SEX|Group|group\na|1|2|F|M|x|y\nb|1\n"})
+    assert [table.usual_columns(role) for role in ("age", "group")] == [["age"], ["group"]]
+    with pytest.raises(InputError, match="the sex could be the column 'Sex' or 'SEX'"):
+        table.usual("sex")
+    assert table.sexes().empty
+    assert "'Sex' or 'SEX'" in caplog.text
