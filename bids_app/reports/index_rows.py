@@ -31,7 +31,7 @@ class Row(NamedTuple):
     censored, covered
         The share of the volumes that were censored, and of the parcels that have a signal.
     reliability
-        By the title of a measure, the mean of its split-half r over its keys.
+        By the title of a measure, the mean of its split-half r over its bands, without broadband.
     figures
         Its `RunFigures`.
     steps
@@ -65,7 +65,8 @@ def read_row(run: StoredRun, participant_folder: Path, steps: str) -> Row:
     covered = (coverage > 0) & (coverage >= record.settings.min_coverage)
     reliability = {}
     for measure in record.measures:
-        known = [r for r in record.reliability.get(measure.name, {}).values() if r is not None]
+        by_key = record.reliability.get(measure.name, {}).items()
+        known = [r for key, r in by_key if r is not None and key not in measure.corrected_apart]
         if known:
             reliability[measure.title] = round(fmean(known), 3)
     return Row(

@@ -9,6 +9,7 @@ import pytest
 
 from bids_app.reports.index_page import Index, write_index
 from bids_app.reports.index_rows import Row
+from bids_app.signals.run import BANDS
 from tests import builders
 from tests.builders import NAMES, make_series, mbbn, only, read_tsv, write_series
 
@@ -48,7 +49,7 @@ def names(page):
 def test_a_row_has_the_stored_figures(output, page):
     page.goto((output / "index.html").as_uri())
     record = json.loads(only(output, "*acq-fast*_record.json").read_text())
-    reliability = np.mean(list(record["Reliability"]["pearsoncorrelation"].values()))
+    reliability = np.mean([record["Reliability"]["pearsoncorrelation"][band] for band in BANDS])
     knees = [f"{k:.3f}" if k else "n/a" for k in map(record["Knees"].get, ("First", "Second"))]
     cells = page.locator("tr", has_text="acq-fast").locator("td.number")
     assert cells.all_inner_texts() == ["0.25", "4.0", "0.0", "94.4", f"{reliability:.2f}", *knees]
