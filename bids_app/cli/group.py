@@ -144,6 +144,7 @@ def run_group(args: argparse.Namespace) -> int:
         work_dir=args.work_dir,
         overwrite=args.overwrite,
         nprocs=args.nprocs,
+        memory_mb=args.mem_mb,
     )
     print(run_group_level(options, progress_bar))
     return DONE

@@ -68,7 +68,7 @@ def build_parser() -> argparse.ArgumentParser:
         "--mem",
         type=megabytes,
         metavar="MB",
-        help="memory to stay within, such as 4000 or 4G, by running fewer runs at a time",
+        help="memory to stay within, such as 4000 or 4G, by doing less at a time",
     )
     both.add_argument("--work-dir", type=Path, metavar="DIR", help="where temporary files go")
     both.add_argument(

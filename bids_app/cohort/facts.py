@@ -28,7 +28,13 @@ def read_facts(cohort: Cohort) -> pd.DataFrame:
         keys = dict.fromkeys(key for own in facts for key in own)
         rows[label] = {key: mean_over_runs(runs, [own.get(key) for own in facts]) for key in keys}
     table = pd.DataFrame.from_dict(rows, orient="index")
-    return table.assign(outside=table["outside"] > 0)
+    # Averaging equal cut-offs over runs leaves rounding errors, which must not pass for variance.
+    return table.assign(outside=table["outside"] > 0).round(dict.fromkeys(CUTS, 12))
+
+
+def varying_cutoffs(facts: pd.DataFrame) -> list[str]:
+    """Those of `CUTS` that differ between people; none with `--knees`."""
+    return [name for name in CUTS if facts[name].nunique() > 1]
 
 
 def edges_present(covered: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Matrices of everyone in a cohort, read once and handed on in blocks of edges."""
 
+import math
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -23,20 +24,38 @@ _SAMPLE_WIDTHS = (2000, 4000)
 # Each edge with missing people has its own normal equations, which grow with the model.
 _EQUATION_VALUES = 2**21
 _LEAST_WIDTH = 256
+# What the fits hold for each value of a block, and how narrow a limit on memory may make one.
+_BYTES_PER_BLOCK_VALUE, _NARROWEST = 48, 48
+
+
+def sample_width(people: int) -> int:
+    """How many random edges `CohortMatrix.sample` has at most."""
+    return int(np.clip(_SAMPLE_VALUES // people, *_SAMPLE_WIDTHS))
 
 
 class Room:
     """Where each of so many `processes` holds its tables: in memory, or in files in `scratch`.
 
     There are fewer processes if the disk cannot hold files of `largest` values for each.
+    Of each process's `memory` in bytes the blocks come first, and the tables get what they leave.
     """
 
-    def __init__(self, scratch: Path, processes: int, largest: int) -> None:
-        if 4 * largest > min(_IN_MEMORY_BYTES, _SHARED_BYTES // processes):
+    #: The memory under which blocks get narrower, and fits slower.
+    FOR_BLOCKS = _BLOCK_VALUES * _BYTES_PER_BLOCK_VALUE
+
+    def __init__(
+        self, scratch: Path, processes: int, largest: int, memory: float = math.inf
+    ) -> None:
+        for_tables = min(_IN_MEMORY_BYTES, memory - self.FOR_BLOCKS)
+        if 4 * largest > max(min(for_tables, _SHARED_BYTES // processes), 0):
             processes = int(np.clip(shutil.disk_usage(scratch).free // (4 * largest), 1, processes))
         self._scratch, self.processes = scratch, processes
-        self._most_values = min(_IN_MEMORY_BYTES, _SHARED_BYTES // processes) // 4
-        self._memory = np.empty(0, np.float32)
+        self._most_values = min(for_tables, _SHARED_BYTES // processes) // 4
+        self._limit, self._memory = memory, np.empty(0, np.float32)
+
+    def for_blocks(self) -> float:
+        """The bytes that the tables in memory leave."""
+        return self._limit - self._memory.nbytes
 
     @contextmanager
     def stores(self, tables: int, size: int) -> Iterator[Sequence["_InMemory | _OnDisk"]]:
@@ -129,23 +148,29 @@ def gather(
     people, tables, edges = shape
     widest = max(_EQUATION_VALUES // max(equation_size, 1), _LEAST_WIDTH)
     width = min(int(np.clip(_BLOCK_VALUES // (people * max(tables, 3)), *_BLOCK_WIDTHS)), widest)
-    # Reading down the columns of rows whose length is a power of two keeps missing the cache.
-    width -= 16 * (width % 128 == 0)
-    sample_width = min(int(np.clip(_SAMPLE_VALUES // people, *_SAMPLE_WIDTHS)), widest)
-    sampled = np.sort(np.random.default_rng(0).permutation(edges)[:sample_width])
+    sampled = np.sort(
+        np.random.default_rng(0).permutation(edges)[: min(sample_width(people), widest)]
+    )
     with room.stores(tables, people * edges) as stores:
+        affordable = room.for_blocks() / (_BYTES_PER_BLOCK_VALUE * people * max(tables, 3))
+        width = int(min(width, max(affordable, _NARROWEST)))
+        # Reading down the columns of rows whose length is a power of two keeps missing the cache.
+        width -= 16 * (width % 128 == 0)
         matrices = [
             CohortMatrix(np.empty((people, len(sampled)), np.float32), edges, width, store)
             for store in stores
         ]
         batch_bytes = _BATCH_BYTES if isinstance(stores[0], _OnDisk) else _CACHED_BYTES
-        size = int(np.clip(batch_bytes // (4 * tables * edges), 1, people))
+        size = int(
+            np.clip(min(batch_bytes, room.for_blocks() / 2) / (4 * tables * edges), 1, people)
+        )
         for first, batch in _batches(rows, np.empty((tables, size, edges), np.float32)):
             for matrix, table in zip(matrices, batch, strict=True):
                 matrix.sample[first : first + len(table)] = table.take(sampled, axis=1)
                 for start in range(0, edges, width):
                     piece = table[:, start : start + width]
                     matrix.store.write(people * start + first * piece.shape[1], piece)
+        batch = table = piece = np.empty(0)  # Free the batch before the blocks are fitted.
         yield matrices
 
 

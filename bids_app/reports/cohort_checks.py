@@ -25,13 +25,15 @@ Row = Mapping[str, Any]
 class Check:
     """`finding` is one sentence, and `advice` what follows from it.
 
-    A `reservation` belongs in the paper. A `doubt` is another explanation of the effect.
+    A `reservation` belongs in the paper. A `doubt` is another explanation of the effect. Both
+    stand beside the findings, as does a note that `is_prominent`.
     """
 
     name: str
     standing: Literal["passed", "note", "reservation", "doubt"]
     finding: str
     advice: str = ""
+    is_prominent: bool = False
 
     @property
     def is_against(self) -> bool:
@@ -91,8 +93,8 @@ class CohortChecks:
             )
             if is_adjusted:
                 advice = (
-                    "The tests adjust for mean displacement, which takes out only its linear "
-                    "effect. A lower --max-mean-fd shows whether the result holds without those "
+                    "The tests adjust for mean displacement, which is only a summary of "
+                    "motion. A lower --max-mean-fd shows whether the result holds without those "
                     "who move most."
                 )
                 yield Check(name, "reservation", finding, advice)
@@ -100,6 +102,11 @@ class CohortChecks:
                 advice = "The tests do not adjust for it. Add mean_fd to the covariates."
                 is_tested = row["against"] == self.settings["contrast"]
                 yield Check(name, "doubt" if is_tested else "reservation", finding, advice)
+        elif MOTION in self.entry["CovariatesNotFound"] or not any(row["test"] for row in rows):
+            unit = "visit" if self.settings["within"] else "person"
+            finding = f"Head motion is not known for each {unit}."
+            advice = f"So it cannot be ruled out. Give the table a mean_fd for each {unit}."
+            yield Check(name, "reservation", finding, advice)
         elif row := next((r for r in rows if r["against"] == self.settings["contrast"]), None):
             start = f"Head motion does not clearly go with {row['against']}"
             finding = f"{start} ({self._means()}{name_statistic(row)})."
@@ -144,6 +151,9 @@ class CohortChecks:
         if row["p"] < _IMBALANCE_P:
             finding = f"Who was left out goes with {row['against']}{test}."
             yield Check(name, "reservation", finding, advice)
+        elif not row["test"]:
+            finding = f"Whether those left out ({total:,}) differ in the contrast cannot be tested."
+            yield Check(name, "note", finding)
         else:
             people = counted(total, "person was", "people were")
             finding = f"{people} left out, which does not clearly go with the contrast{test}."
@@ -186,7 +196,7 @@ class CohortChecks:
             finding = f"{capitalised(listed(goes_with))} {verb} with {contrast}."
             yield Check(name, "reservation", finding, advice)
         else:
-            finding = f"The runs' length, censoring and coverage do not go with {contrast}."
+            finding = f"The runs' length, censoring and coverage do not clearly go with {contrast}."
             yield Check(name, "passed", finding)
 
 

@@ -9,6 +9,7 @@ from bids_app.cohort.derived import WITHOUT_GLOBAL_SIGNAL
 from bids_app.measures import Measure
 from bids_app.references import Methods
 from bids_app.reports.page import counted, listed
+from bids_app.store.group_folder import entry_measures
 
 _SCALES = {
     "fisher_z": "Fisher's z",
@@ -21,7 +22,7 @@ def describe_people(
     settings: Mapping[str, Any], entries: Sequence[Mapping[str, Any]], groups: pd.DataFrame
 ) -> Methods:
     """`groups` is `cohort.tsv`, whose groups are of visits where sessions are compared."""
-    cohorts = []
+    cohorts, missing = [], []
     for entry in (entry for entry in entries if entry["People"]):
         own = groups[(groups["task"] == entry["Task"]) & (groups["session"] == entry["Session"])]
         sizes = ", ".join(f"{row.group}: {row.n}" for row in own.itertuples() if row.group)
@@ -29,11 +30,30 @@ def describe_people(
         if entry["Visits"] != entry["People"]:
             people += f" with {counted(entry['Visits'], settings['within'] or 'session')} in all"
         cohorts.append(f"{people}{f' ({sizes})' if sizes else ''} in {entry['Title']}")
+        where = f"In {entry['Title']}: " if len(entries) > 1 else ""
+        for measure in entry_measures(entry):
+            sizes = entry.get("SampleSizes", {}).get(measure.name, {})
+            missing += [f" {where}{s}" for s in describe_missing(measure, sizes, entry["People"])]
     return Methods(
         f"Runs with a known mean framewise displacement over {settings['max_mean_fd']:g} mm, and "
         f"people with under {settings['min_minutes']:g} minutes of data, were left out. The "
-        f"analysis took in {listed(cohorts)}."
+        f"analysis took in {listed(cohorts)}.{''.join(missing)}"
     )
+
+
+def describe_missing(
+    measure: Measure, sizes: Mapping[str, Mapping[str, int]], people: int
+) -> list[str]:
+    """Sentences on the keys that only some people have, from a measure's `SampleSizes`."""
+    keys_by_size: dict[int, list[str]] = {}
+    for key, by_group in sizes.items():
+        keys_by_size.setdefault(by_group[""], []).append(key)
+    return [
+        f"Only {size:,} of the {people:,} people contributed to {measure.title}"
+        + ("." if len(keys) == len(measure.keys) else f" ({', '.join(keys)}).")
+        for size, keys in keys_by_size.items()
+        if size
+    ]
 
 
 def describe_characteristics(table: pd.DataFrame) -> Methods:

@@ -8,8 +8,10 @@ from typing import Any
 import pandas as pd
 
 from bids_app.measures import Measure
+from bids_app.signals.run import BANDS
 
 Tables = Mapping[str, pd.DataFrame]
+_TEST_TABLES = ("top_edges", "parcels", "networks")
 
 
 def rows_of(table: pd.DataFrame, **wanted: str) -> pd.DataFrame:
@@ -58,6 +60,11 @@ class Comparison:
         ]
 
     @property
+    def with_effect(self) -> list[Measure]:
+        """The measures that have one, the leading ones first."""
+        return [m for m in dict.fromkeys([*self.leading, *self.measures]) if self.has_effect(m)]
+
+    @property
     def is_interaction(self) -> bool:
         return bool(self.entry["Meanings"][self.level])
 
@@ -90,9 +97,55 @@ class Comparison:
             title += f", in {self.entry['Clusters']:,} families"
         return title
 
+    def sample_sizes(self, measure: Measure) -> dict[str, dict[str, int]]:
+        """For each key that only some people have, how many do: by compared group, or else in all.
+
+        Everyone together has the empty name.
+        """
+        reference, groups = self.settings["reference"], [""]
+        if self.level and reference is not None and not self.is_interaction:
+            groups = [self.level, reference]
+        stored = self.entry.get("SampleSizes", {}).get(measure.name, {})
+        return {key: {g: sizes[g] for g in groups} for key, sizes in stored.items() if sizes[""]}
+
+    def title_with_n(self, measure: Measure) -> str:
+        """Such as "ALFF (n = 4 in autism and 4 in control)", where that is not the cohort's n."""
+        keys_by_size: dict[str, list[str]] = {}
+        for key, sizes in self.sample_sizes(measure).items():
+            counts = (
+                f"{n:,} in {name_level(group, self.settings)}" if group else f"{n:,}"
+                for group, n in sizes.items()
+            )
+            keys_by_size.setdefault(" and ".join(counts), []).append(key)
+        parts = [
+            f"n = {size}" + ("" if len(keys) == len(measure.keys) else f" for {', '.join(keys)}")
+            for size, keys in keys_by_size.items()
+        ]
+        return f"{measure.title} ({'; '.join(parts)})" if parts else measure.title
+
+    def keys_with_effect(self, measure: Measure) -> set[str]:
+        """Those with a significant edge, parcel or pair of networks."""
+        tables = (self.rows(name, measure) for name in _TEST_TABLES)
+        return {key for t in tables if len(t) for key in t.loc[t["q"] < self.alpha, "band"]}
+
+    def keys_with_edges(self, measure: Measure) -> pd.DataFrame:
+        """The measure's rows of `summary.tsv` that have a significant edge."""
+        summary = self.rows("summary", measure)
+        return summary[summary["significant"] > 0] if len(summary) else summary
+
+    def cutoff_survival(self, measure: Measure) -> tuple[int, int] | None:
+        """How many of the bands' significant edges stay so with the cut-offs as covariates, and
+        how many there are. None if that model was not fitted."""
+        if (rows := self.keys_with_edges(measure)).empty:
+            return None
+        rows = rows[rows["band"].isin(BANDS) & rows["survive_cuts"].notna()]
+        if rows.empty:
+            return None
+        return int(rows["survive_cuts"].sum()), int(rows["significant"].sum())
+
     def rows(self, table: str, measure: Measure) -> pd.DataFrame:
         empty = self.tables[table].iloc[:0]
-        return self._by_measure[table].get(measure.name, empty)
+        return self._by_measure.get(table, {}).get(measure.name, empty)
 
     def has_effect(self, measure: Measure) -> bool:
         """At an edge, a parcel, a pair of networks or a component."""
@@ -108,7 +161,7 @@ class Comparison:
         for measure in self.measures:
             sets = [
                 rows.loc[rows["band"].isin(keys), "q"]
-                for table in ("top_edges", "parcels", "networks")
+                for table in _TEST_TABLES
                 if len(rows := self.rows(table, measure))
                 for keys in measure.key_groups
             ]

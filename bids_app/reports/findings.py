@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from bids_app.measures import Measure
-from bids_app.reports.band_findings import is_frequency_specific
+from bids_app.reports.band_findings import summarise_bands
 from bids_app.reports.comparison import Comparison
 from bids_app.reports.further_findings import (
     describe_replication,
@@ -31,32 +31,17 @@ QUANTITIES = {
 class Findings:
     of: Comparison
 
-    def headlines(self) -> list[str]:
-        """What the terminal shows."""
-        leading = self.of.leading
-        shown = leading + [m for m in self.of.measures if m.feature and m not in leading]
-        found = [f"{self._count(m)} {self._survivors(m)}".strip() for m in shown]
-        if self.of.is_interaction:
-            found.append(f"Positive means {self.of.meaning}.")
-        found += describe_replication(self.of.tables["replication"], self.of.titles)
-        return found or self.summary()[:1]
-
     def summary(self) -> list[str]:
-        """For the top of the page: the measures with an effect first, then the rest in brief."""
+        """For the top of the page and the terminal: the effects first, then the rest in brief."""
         of = self.of
         measures = of.leading + [m for m in of.measures if m not in of.leading]
         tested = [m for m in measures if m.name in of.smallest_corrected]
-        found = [self._briefly(m) for m in tested if of.has_effect(m)]
-        found += self._spectrum()
-        if specific := [m.title for m in tested if is_frequency_specific(of, m)]:
-            for_each = listed([f"for {title}" for title in specific])
-            found.append(f"In places the effect differs between bands, {for_each}.")
+        found = [*map(self._briefly, of.with_effect), *self._spectrum(), *summarise_bands(of)]
         if without := [m for m in tested if not of.has_effect(m)]:
-            titles = listed([m.title for m in without], "or")
+            titles = listed([*map(of.title_with_n, without)], "or")
             sentence = f"No test shows an effect on {titles} at q < {of.alpha:g}."
-            summary = of.rows("summary", without[0])
-            if not found and len(summary):
-                sentence += f" That does not show that there is none. {_detectable(summary)}"
+            if not found:
+                sentence += f" That does not show that there is none.{self._power(without[0])}"
             found.append(sentence)
         untested: dict[str, list[str]] = {}
         for measure in (m for m in measures if m not in tested):
@@ -64,6 +49,25 @@ class Findings:
         found += [f"Not tested: {listed(titles)}, as {why}." for why, titles in untested.items()]
         replication = summarise_replication(of.tables["replication"], of.titles, of.alpha)
         return replication + (found or ["No measure could be tested."])
+
+    def adjustment(self) -> str:
+        """What the tests were adjusted for and what not, to follow the comparison's title."""
+        entry, described = self.of.entry, set(self.of.tables["table1"]["variable"])
+        absent, adjusted = entry["CovariatesNotFound"], ", ".join(entry["Covariates"])
+        unused = {
+            "Not found": [name for name in absent if name not in described],
+            "Known for too few people or visits": [name for name in absent if name in described],
+            "The same for everyone": entry.get("ConstantCovariates"),
+        }
+        sentences = [f"adjusted for {adjusted}." if adjusted else "not adjusted for anything."]
+        sentences += [
+            f"{why}, and so not adjusted for: {', '.join(names)}."
+            for why, names in unused.items()
+            if names
+        ]
+        if self.of.is_interaction:
+            sentences.append(f"Positive means {self.of.meaning}.")
+        return " ".join(sentences)
 
     def in_full(self, measure: Measure) -> str:
         """For the measure's own section."""
@@ -92,22 +96,22 @@ class Findings:
         if summary.empty or summary["significant"].any():
             return self._count(measure)
         wider = self._wider_tests(measure, only_found=True)
-        return f"{capitalised(measure.title)} shows an effect at no single edge. {wider}"
+        title = capitalised(self.of.title_with_n(measure))
+        return f"{title} shows an effect at no single edge. {wider}"
 
     def _count(self, measure: Measure) -> str:
-        of, title = self.of, capitalised(measure.title)
+        of, title = self.of, capitalised(self.of.title_with_n(measure))
         if measure.name not in of.smallest_corrected:
             return f"{title} is not tested: {self._why_untested(measure)}."
         if measure.kind != "matrix":
-            tests = of.rows("parcels", measure)
-            count = count_value_tests(measure, tests, of.alpha, "show an effect")
+            count = count_value_tests(of, measure, "show an effect")
             return f"{count} {self._strongest_value(measure)}" if of.has_effect(measure) else count
         summary = of.rows("summary", measure)
         tested, found = summary["tests"].sum(), summary["significant"].sum()
         if not found:
             return (
                 f"{title} shows an effect at none of {counted(tested, 'edge')} at "
-                f"q < {of.alpha:g}. That does not show that there is none. {_detectable(summary)}"
+                f"q < {of.alpha:g}. That does not show that there is none.{self._power(measure)}"
             )
         by_key = _by_key(summary.set_index("band")["significant"])
         start = f"{title} shows an effect at {found:,} of {counted(tested, 'edge')}"
@@ -134,28 +138,41 @@ class Findings:
     def _strongest_value(self, measure: Measure) -> str:
         top = self._top("parcels", measure)
         where = f" in {top['parcel']}" if top["parcel"] else ""
-        return f"The strongest is {top['band']}{where} ({_size(top)})."
+        return f"The strongest is {top['band']}{where} ({self._size(top)})."
 
     def _strongest(self, measure: Measure) -> str:
         top = self._top("top_edges", measure)
         ends = "joins {} and {}" if measure.symmetric else "is in the row of {}, column of {}"
         sentence = (
             f"The strongest {ends.format(top['source'], top['target'])} "
-            f"({top['band']}: {_size(top)})"
+            f"({top['band']}: {self._size(top)})"
         )
         places = [top.get("source_anatomy", ""), top.get("target_anatomy", "")]
         if all(places) and places != [top["source"], top["target"]]:
             sentence += f", in {listed(list(dict.fromkeys(places)))}"
         return f"{sentence}."
 
-    def _survivors(self, measure: Measure) -> str:
-        summary = self.of.rows("summary", measure)
-        if summary.empty or not summary["significant"].any() or summary["survive_cuts"].hasnans:
+    def _size(self, test: Mapping[str, Any]) -> str:
+        """With the test's own n where some people lack its value."""
+        size = f"d = {number(test['cohens_d'])}, q = {probability(test['q'])}"
+        if test["n"] < self.of.entry["Visits"]:
+            size += f", n = {test['n']:,.0f}{' visits' if self.of.settings['within'] else ''}"
+        return size
+
+    def _power(self, measure: Measure) -> str:
+        if (summary := self.of.rows("summary", measure)).empty:
             return ""
         return (
-            "After adjusting for each person's cut-off frequencies, "
-            f"{summary['survive_cuts'].sum():,.0f} of the {summary['significant'].sum():,} remain "
-            "significant."
+            f" For {measure.title}, this cohort had {POWER:.0%} power for a lone edge with d = "
+            f"{number(summary['detectable_d'].median())}."
+        )
+
+    def _survivors(self, measure: Measure) -> str:
+        if (survival := self.of.cutoff_survival(measure)) is None:
+            return ""
+        return (
+            "After adjusting for each person's cut-off frequencies, {:,} of the {:,} in the bands "
+            "remain significant.".format(*survival)
         )
 
     def _wider_tests(self, measure: Measure, only_found: bool = False) -> str:
@@ -188,12 +205,12 @@ class Findings:
         return " ".join(sentences)
 
 
-def count_value_tests(measure: Measure, tests: pd.DataFrame, alpha: float, verb: str) -> str:
+def count_value_tests(of: Comparison, measure: Measure, verb: str) -> str:
     """A sentence on a measure's rows of `parcels.tsv`."""
-    title = capitalised(measure.title)
+    title, tests = capitalised(of.title_with_n(measure)), of.rows("parcels", measure)
     if tests.empty:
         return f"{title}: not tested, as too few people have a value."
-    found = (tests["q"] < alpha).groupby(tests["band"], sort=False).sum()
+    found = (tests["q"] < of.alpha).groupby(tests["band"], sort=False).sum()
     by_key = _by_key(found)
     sentence = f"{title}: {found.sum():,} of {counted(len(tests), 'test')} {verb}"
     sentence += f" ({by_key})." if by_key else "."
@@ -202,16 +219,5 @@ def count_value_tests(measure: Measure, tests: pd.DataFrame, alpha: float, verb:
     return sentence
 
 
-def _size(test: Mapping[str, Any]) -> str:
-    return f"d = {number(test['cohens_d'])}, q = {probability(test['q'])}"
-
-
 def _by_key(counts: pd.Series) -> str:
     return ", ".join(f"{count:,} {key}" for key, count in counts.items() if count)
-
-
-def _detectable(summary: pd.DataFrame) -> str:
-    return (
-        f"This cohort had {POWER:.0%} power for a lone edge with d = "
-        f"{number(summary['detectable_d'].median())}."
-    )

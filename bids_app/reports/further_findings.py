@@ -1,9 +1,10 @@
 """Sentences on the tests that have tables of their own, and on a replication."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
+from bids_app.measures import Measure
 from bids_app.reports.page import capitalised, counted, listed, number, probability
 
 
@@ -19,13 +20,20 @@ def count_units(rows: pd.DataFrame) -> str:
     )
 
 
-def describe_omnibus(rows: pd.DataFrame, titles: Mapping[str, str]) -> str | None:
+def describe_omnibus(rows: pd.DataFrame, measures: Sequence[Measure], alpha: float) -> str | None:
     """In brief, what the F tests found, if there are any."""
     if (rows := rows[rows["test"] == "omnibus"]).empty:
         return None
+    start, titles = "The F test of all levels at once shows", {m.name: m.title for m in measures}
     found = [titles[name] for name in rows.loc[rows["significant"] > 0, "measure"].unique()]
-    effect = f"an effect on {listed(found)}" if found else "no effect on any measure"
-    return f"The F test of all levels at once shows {effect}."
+    if not found:
+        return f"{start} no effect on any measure."
+    apart = {(m.name, key) for m in measures for key in m.corrected_apart}
+    tests = rows[["measure", "band", "unit"]].itertuples(index=False)
+    sets = len({(name, (name, key) in apart and key, unit) for name, key, unit in tests})
+    if rows["q"].min() * sets < alpha:
+        return f"{start} an effect on {listed(found)}."
+    return f"{start} an effect on {listed(found)}, which among {sets} sets of tests may be chance."
 
 
 def describe_levels(rows: pd.DataFrame, titles: Mapping[str, str]) -> list[str]:
@@ -51,7 +59,7 @@ def replicates(rows: pd.DataFrame, alpha: float) -> dict[str, bool]:
     """By measure with findings in the other cohort, whether their score has an effect here."""
     holds: dict[str, bool] = {}
     for row in rows.to_dict("records"):
-        if row["edges"]:
+        if row["edges"] and pd.notna(row["p"]):
             agrees = row["p"] < alpha and row["cohens_d"] > 0
             holds[row["measure"]] = holds.get(row["measure"], False) or agrees
     return holds
@@ -61,7 +69,7 @@ def summarise_replication(rows: pd.DataFrame, titles: Mapping[str, str], alpha: 
     """`rows` are one level's of `replication.tsv`."""
     holds = replicates(rows, alpha)
     if len(rows) and not holds:
-        return ["The other cohort has no significant edge to test here."]
+        return ["The other cohort has no significant edge that can be tested here."]
     return [
         f"Taken together, the other cohort's significant edges {verb} here for {listed(own)}."
         for verb, wanted in (("hold", True), ("do not hold", False))

@@ -1,6 +1,6 @@
 """The group report, drawn from an analysis's stored tables and matrices."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,7 +33,7 @@ _TABLES = (
 
 
 def write_group_report(analysis: StoredAnalysis) -> list[str]:
-    """Write the page and each of its figures, and return its main findings."""
+    """Write the page and each of its figures, and return the findings that open it."""
     record, settings = analysis.record, analysis.record["Settings"]
     report = _Report(GroupFigures(analysis), settings)
     tables = {name: analysis.table(name) for name in _TABLES}
@@ -54,14 +54,30 @@ def write_group_report(analysis: StoredAnalysis) -> list[str]:
         methods=group_methods(analysis),
         quantities=QUANTITIES,
     )
-    lines = []
-    for cohort in cohorts:
-        found = [
-            f"{level['title']}. " + "\n".join(level["headlines"]) for level in cohort["levels"]
-        ]
-        found += [section["finding"] for section in cohort["against_zero"]]
-        lines += [f"In {cohort['entry']['Title']}: {line}" for line in found + cohort["further"]]
-    return lines
+    return [f"In {c['entry']['Title']}: {text}" for c in cohorts for text in _opening(c)]
+
+
+def _opening(cohort: Mapping[str, Any]) -> list[str]:
+    """A cohort's part of the first screen as text, which `group_findings.html` lays out."""
+    levels = [
+        "\n".join(
+            [
+                f"{level['title']}, {level['adjustment']}",
+                *level["findings"],
+                " ".join([f"{level['verdict'].words}.", *level["caveats"]]),
+            ]
+        )
+        for level in cohort["levels"]
+    ]
+    omnibus = [cohort["omnibus"]] if cohort["omnibus"] else []
+    return [*levels, *cohort["caveats"], *cohort["mean_findings"], *omnibus, *cohort["further"]]
+
+
+def _caveats(checks: Iterable[Check]) -> list[str]:
+    """What the checks have to say beside the findings, the gravest first."""
+    shown = [check for check in checks if check.is_against or check.is_prominent]
+    shown.sort(key=lambda check: (check.standing != "doubt", not check.is_against))
+    return [check.finding for check in shown]
 
 
 @dataclass(frozen=True)
@@ -78,21 +94,29 @@ class _Report:
         checks = list(CohortChecks(own, entry, self.settings)) if entry["Levels"] else []
         levels = [self._level(self._comparison(n, entry, own), checks) for n in entry["Levels"]]
         named_first = [section["measure"] for level in levels for section in level["sections"]]
+        everyone, further = self._comparison("", entry, own), own["further_tests"]
+        against_zero = [
+            self._section(everyone, m)
+            | {"finding": count_value_tests(everyone, m, "differ from zero")}
+            for m in measures
+            if m.against_zero and m.kind != "matrix"
+        ]
+        titles_with_n = {measure.name: everyone.title_with_n(measure) for measure in measures}
+        is_mean = further["test"] == "against_zero"
         view = {
             "entry": entry,
             "titles": titles,
             "first_measure": next(iter(named_first + measures), None),
             "checks": checks,
-            "omnibus": describe_omnibus(own["further_tests"], titles),
-            "further": describe_levels(own["further_tests"], titles),
+            "omnibus": describe_omnibus(further, measures, everyone.alpha),
+            "further": describe_levels(further[~is_mean], titles_with_n),
+            "caveats": _caveats(checks) if len(levels) > 1 else [],
+            "mean_findings": [section["finding"] for section in against_zero]
+            + describe_levels(further[is_mean], titles_with_n),
             "left_out": roster.loc[~roster["included"], "reason"].value_counts().to_dict(),
             "fewer_runs": int((roster["included"] & roster["runs_left_out"].notna()).sum()),
             "tables": _records(own, "table1", "graphs", "agreement", "quality", "prediction"),
-            "against_zero": [
-                self._against_zero(self._comparison("", entry, own), m)
-                for m in measures
-                if m.against_zero and m.kind != "matrix"
-            ],
+            "against_zero": against_zero,
             "levels": levels,
         }
         if not entry["People"]:
@@ -115,13 +139,9 @@ class _Report:
         own = {name: rows_of(t, level=level) if "level" in t else t for name, t in tables.items()}
         return Comparison(level, own, entry_measures(entry), entry, self.settings)
 
-    def _against_zero(self, of: Comparison, measure: Measure) -> dict[str, Any]:
-        tests = of.rows("parcels", measure)
-        finding = count_value_tests(measure, tests, of.alpha, "differ from zero")
-        return self._section(of, measure) | {"finding": finding}
-
     def _level(self, of: Comparison, cohort_checks: list[Check]) -> dict[str, Any]:
-        findings = Findings(of)
+        findings, verdict = Findings(of), judge(of, cohort_checks)
+        is_alone = len(of.entry["Levels"]) == 1
         tested = [m for m in of.measures if m.name in of.smallest_corrected]
         tested.sort(key=lambda measure: (not of.has_effect(measure), measure not in of.leading))
         sections = [
@@ -133,10 +153,11 @@ class _Report:
             "name": of.name,
             "title": of.title,
             "findings": findings.summary(),
-            "headlines": findings.headlines(),
+            "adjustment": findings.adjustment(),
+            "with_effect": [*map(of.title_with_n, of.with_effect)],
             "meaning": of.meaning,
-            "is_interaction": of.is_interaction,
-            "verdict": judge(of, cohort_checks),
+            "verdict": verdict,
+            "caveats": _caveats(verdict.checks + cohort_checks if is_alone else verdict.checks),
             "is_drawn": self.figures.is_drawn(of.entry, of.level),
             "tables": _records(of.tables, "summary", "spectrum_tests"),
             "sections": sections,

@@ -122,12 +122,17 @@ def file_labels(names: Sequence[str]) -> list[str]:
 
 
 class AnalysisTables:
-    """Collects an analysis's tests in memory, without every edge, matrices or descriptions."""
+    """Collects an analysis's tests in memory, without every edge, matrices or descriptions.
+
+    `sample_sizes` belongs to a `part`, which holds one measure. For each key that not everyone
+    has, it counts the people who do: in all (the empty name), and in each group.
+    """
 
     describes = False
 
     def __init__(self, parcels: Parcels) -> None:
         self.parcels = parcels
+        self.sample_sizes: dict[str, dict[str, int]] = {}
         self._tables: dict[str, list[tuple[pd.DataFrame, dict[str, str]]]] = defaultdict(list)
 
     def add(self, name: str, rows: pd.DataFrame | Mapping[str, Any], **keys: str) -> None:
@@ -147,7 +152,7 @@ class AnalysisTables:
     def part(self, number: int) -> Self:
         """An empty one that another process may fill, for `absorb` to take back."""
         part = copy(self)
-        part._tables = defaultdict(list)
+        part._tables, part.sample_sizes = defaultdict(list), {}
         return part
 
     def absorb(self, part: Self) -> None:

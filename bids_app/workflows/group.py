@@ -62,6 +62,7 @@ class GroupOptions:
     work_dir: Path | None = None
     overwrite: bool = False
     nprocs: int = 1
+    memory_mb: float | None = None
 
 
 @dataclass(frozen=True)
@@ -158,7 +159,7 @@ def _store_analysis(inputs: GroupInputs, options: GroupOptions, progress: Progre
             return folder / group_folder.REPORT
         with group_folder.staging(folder) as hidden:
             writer = AnalysisWriter(hidden, plan.parcels)
-            resources = Resources(options.work_dir or hidden, options.nprocs)
+            resources = Resources(options.work_dir or hidden, options.nprocs, options.memory_mb)
             record["Cohorts"] = analyse_cohorts(plan, options.testing, writer, resources, progress)
             add_cortex(
                 writer,

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from bids_app.cohort.derived import WITHOUT_GLOBAL_SIGNAL, is_band_correlation
-from bids_app.cohort.facts import read_facts
+from bids_app.cohort.facts import read_facts, varying_cutoffs
 from bids_app.cohort.membership import Cohort, as_term
 from bids_app.cohort.values import cohort_measures, runs_with
 from bids_app.measures import Measure
+from bids_app.reports.cohort_methods import describe_missing
 from bids_app.stats.design import Design, stratifying
 from bids_app.stats.edgewise import Models
 from bids_app.stats.imbalance import find_gaps
@@ -76,12 +77,13 @@ def analyse_cohort(
     if not cohort.people:
         return entry
 
-    amounts, measures = gather_amounts(cohort, resources.nprocs), cohort_measures(cohort)
+    amounts, measures = gather_amounts(cohort, resources), cohort_measures(cohort)
     gaps = find_gaps(design, amounts) if design else {}
     models = choose_models(cohort, design, testing, output.parcels)
     facts = read_facts(cohort) if output.describes else None
     if facts is not None:
-        models = with_checks(models, cohort, facts)
+        models, entry["ExplainedByCutOffs"] = with_checks(models, cohort, facts)
+        entry["FixedCutOffs"] = not varying_cutoffs(facts)
         entry |= _describe_people(cohort, design, gaps, facts, amounts["coverage"], tables)
     by_measure, withheld = _measure_models(cohort, measures, models, amounts)
     matrices = [m for m in measures if m.kind == "matrix" and not m.shaped_by_labels]
@@ -89,7 +91,7 @@ def analyse_cohort(
     plain = next(filter(is_band_correlation, matrices), None)
 
     groups = design.groups if design else np.zeros(len(cohort.people))
-    room = resources.room_for(measures, len(cohort.people), len(scope.parcels))
+    room = resources.room_for(measures, cohort, len(scope.parcels))
     fitter = Fitter(cohort, shared_parcels(amounts["coverage"], groups), scope.parcels, room)
     replication = None
     if scope.earlier and design:
@@ -109,7 +111,10 @@ def analyse_cohort(
         logger.warning(
             "In %s, %s is not tested: %s.", cohort.title, measure.title, withheld[measure.name]
         )
+    sizes = {m: own.tables.sample_sizes for m, own in outputs.items() if own.tables.sample_sizes}
+    _warn_of_missing_values(cohort, sizes)
     return entry | {
+        "SampleSizes": {measure.name: by_key for measure, by_key in sizes.items()},
         "Measures": [to_json(measure) for measure in measures],
         "MainMeasure": main.name if main else None,
         "LeadingMeasures": leading,
@@ -119,8 +124,18 @@ def analyse_cohort(
     }
 
 
+def _warn_of_missing_values(
+    cohort: Cohort, sizes: Mapping[Measure, Mapping[str, Mapping[str, int]]]
+) -> None:
+    for measure, by_key in sizes.items():
+        if not measure.shaped_by_labels:  # It is meant to count only some people.
+            for sentence in describe_missing(measure, by_key, cohort.persons.nunique()):
+                logger.warning("In %s: %s", cohort.title, sentence)
+
+
 def _entry(cohort: Cohort, obstacle: str | None, tables: CohortTables) -> dict[str, Any]:
-    strata = stratifying([*map(as_term, cohort.covariates)])
+    covariates = [variable for variable in cohort.covariates if variable.values.nunique() > 1]
+    strata = stratifying([*map(as_term, covariates)])
     return {
         "Task": cohort.task,
         "Session": cohort.session,
@@ -135,7 +150,8 @@ def _entry(cohort: Cohort, obstacle: str | None, tables: CohortTables) -> dict[s
         "Meanings": tested_levels(cohort) if tables.levels else {},
         "Obstacle": obstacle,
         "Levels": tables.levels,
-        "Covariates": [variable.name for variable in cohort.covariates],
+        "Covariates": [variable.name for variable in covariates],
+        "ConstantCovariates": [v.name for v in cohort.covariates if v.values.nunique() == 1],
         "PermutedWithin": strata.name if strata else None,
         "CovariatesNotFound": cohort.not_adjusted,
         "SeenInTraining": cohort.persons[list(cohort.seen)].nunique(),

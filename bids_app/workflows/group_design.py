@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bids_app.atlases.parcels import Parcels
-from bids_app.cohort.facts import CUTS
+from bids_app.cohort.facts import varying_cutoffs
 from bids_app.cohort.membership import Cohort, as_term
 from bids_app.cohort.screening import MOTION
 from bids_app.errors import InputError
@@ -16,6 +16,7 @@ from bids_app.stats.bootstrap import draw_signs
 from bids_app.stats.design import MIN_PER_LEVEL, Design, Term, build_design
 from bids_app.stats.edgewise import Models
 from bids_app.stats.imbalance import expected_bias, find_gaps
+from bids_app.stats.linear import Outcomes, fit
 from bids_app.stats.permutation import draw_orders
 from bids_app.workflows import group_terms
 
@@ -24,6 +25,10 @@ GAP_NAMES = {
     "censoring": "the share of censored volumes",
     "coverage": "which parcels are covered",
 }
+
+# Covariates that explain a fifth of the contrast's variance lower every t by a tenth, whether or
+# not they affect the values. Beyond that, lost edges would only show the lost power.
+_MOST_EXPLAINED_BY_CUTOFFS, _CUTOFFS_DIFFER_P = 0.2, 0.05
 
 
 @dataclass(frozen=True)
@@ -83,15 +88,29 @@ def choose_models(
     )
 
 
-def with_checks(models: Models, cohort: Cohort, facts: pd.DataFrame) -> Models:
-    """With what speaks for or against a result: half cohorts, the cut-offs, and motion."""
-    with_cuts = None
-    if models.contrast:
-        cuts = [Term(name, facts[name].to_numpy()) for name in CUTS]
-        with suppress(InputError):  # Too few people for two more columns.
-            tested, covariates = group_terms.model_terms(cohort)
-            with_cuts = group_terms.cohort_design(cohort, tested, covariates + cuts)
-    return replace(models, halves=True, with_cuts=with_cuts, motion=_motion_design(cohort))
+def with_checks(models: Models, cohort: Cohort, facts: pd.DataFrame) -> tuple[Models, float | None]:
+    """Add the sensitivity checks: half cohorts, the cut-offs as covariates, and motion.
+
+    Cut-offs that follow the contrast are not adjusted for, since that would remove the contrast
+    itself. The share of its variance that they explain is then returned, and otherwise None.
+    """
+    models = replace(models, halves=True, motion=_motion_design(cohort))
+    design, cutoffs = models.contrast, facts[varying_cutoffs(facts)]
+    if design is None or cutoffs.empty or design.degrees_of_freedom <= cutoffs.shape[1]:
+        return models, None
+    tested, covariates = group_terms.model_terms(cohort)
+    covariates += [Term(name, cutoffs[name].to_numpy()) for name in cutoffs]
+    try:
+        adjusted = group_terms.cohort_design(cohort, tested, covariates)
+    except InputError:  # The cut-offs determine the contrast.
+        return models, 1.0
+    if adjusted.degrees_of_freedom == design.degrees_of_freedom:  # The site determines them.
+        return models, None
+    explained = float(1 - ((adjusted.scales / design.scales) ** 2).min())
+    differ = (fit(design, Outcomes.of(cutoffs.to_numpy())).p < _CUTOFFS_DIFFER_P).any()
+    if differ and explained > _MOST_EXPLAINED_BY_CUTOFFS:
+        return models, explained
+    return replace(models, with_cuts=adjusted), None
 
 
 def allowing_for(

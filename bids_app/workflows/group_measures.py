@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
 
 from bids_app.measures import Measure
@@ -28,6 +29,7 @@ def analyse_values(
     tables: CohortTables,
     people: PeopleColumns,
 ) -> None:
+    tables.add_sample_sizes({key: values.present.any(axis=1) for key, values in by_key.items()})
     if contrast := models.contrast:
         suited = {k: suited_to(v, contrast, models.equal_variance) for k, v in by_key.items()}
         fits = [
@@ -90,11 +92,14 @@ class MeasureSteps:
         """All that needs everyone's matrices, for keys that are corrected together."""
         if measure.name not in self.leading or keys != measure.key_groups[0]:
             models = replace(models, orders=None)
+        if keys != BANDS:  # Only bands have cut-offs.
+            models = replace(models, with_cuts=None)
         # What labels shaped has a scale of its own in each band.
         is_comparable = keys == BANDS and not measure.shaped_by_labels
         compares = bool(models.contrast) and self.compares_bands and is_comparable
         with self.fitter.matrices(measure, keys, models) as matrices:
             edges = self.fitter.edges(measure)
+            tables.add_sample_sizes({k: np.isfinite(m.sample).any(1) for k, m in matrices.items()})
             results, differences = analyse_matrices(edges, matrices, models, compares)
             levels, alpha = list(tables.levels), tables.testing.alpha
             people.add_components(measure, results, matrices, levels, alpha)

@@ -1,5 +1,6 @@
 """Sharing a cohort's work among processes, and joining what they give back in a fixed order."""
 
+import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from bids_app.cohort.acquisition import read_amounts
-from bids_app.cohort.matrices import Room
+from bids_app.cohort.matrices import Room, sample_width
 from bids_app.cohort.membership import Cohort
 from bids_app.measures import Measure
 from bids_app.stats.edges import Edges
@@ -17,33 +18,68 @@ from bids_app.stats.edgewise import Models
 from bids_app.workflows.group_measures import MeasureOutput, MeasureSteps
 from bids_app.workflows.group_people import PeopleColumns
 from bids_app.workflows.group_tables import CohortTables
+from bids_app.workflows.group_terms import MOST_PAIRED_LEVELS, group_codes
 from bids_app.workflows.processes import run_jobs, usable_processes
+
+logger = logging.getLogger(__name__)
 
 # Fewer people are read sooner than a process starts.
 _LEAST_SHARE = 200
+# Peak resident memory, rounded up: of the command with each run's record, and of a process that
+# tests a measure, with each edge's results and the sampled values, besides its tables and blocks.
+_COMMAND_BYTES, _BYTES_PER_RUN = 200e6, 50e3
+_PROCESS_BYTES, _BYTES_PER_TEST, _BYTES_PER_SAMPLED = 100e6, 600, 12
 
 
 @dataclass(frozen=True)
 class Resources:
-    """A folder for large temporary files, and how many cores may be used."""
+    """A folder for large temporary files, and how many cores and MB may be used."""
 
     scratch: Path
     nprocs: int = 1
+    memory_mb: float | None = None
 
-    def room_for(self, measures: Sequence[Measure], people: int, parcels: int) -> Room:
-        sizes = (
-            people * len(Edges(parcels, directed=not measure.symmetric)) * len(keys)
+    def room_for(self, measures: Sequence[Measure], cohort: Cohort, parcels: int) -> Room:
+        """As many processes as the memory holds with blocks of full width, and one at least."""
+        people, levels = len(cohort.people), len(group_codes(cohort)[1])
+        shapes = [
+            (len(keys), len(Edges(parcels, directed=not measure.symmetric)))
             for measure in measures
             for keys in measure.key_groups
             if measure.kind == "matrix"
+        ]
+        fits = max(math.comb(min(levels, MOST_PAIRED_LEVELS), 2), levels - 1, 1)
+        each = _PROCESS_BYTES + max(
+            (
+                keys * _BYTES_PER_TEST * fits * edges
+                + keys * _BYTES_PER_SAMPLED * people * min(edges, sample_width(people))
+                for keys, edges in shapes
+            ),
+            default=0,
         )
-        processes = usable_processes(self.nprocs, len(measures))
-        return Room(self.scratch, processes, max(sizes, default=0))
+        free = self._free_bytes(cohort)
+        if free < each:
+            logger.warning(
+                "--mem-mb is too low for %s, which may need about %d MB.",
+                cohort.title,
+                (self.memory_mb or 0) + (each - free) / 1e6,
+            )
+        processes = self.processes(cohort, len(measures), each + Room.FOR_BLOCKS)
+        largest = people * max((keys * edges for keys, edges in shapes), default=0)
+        return Room(self.scratch, processes, largest, free / processes - each)
+
+    def processes(self, cohort: Cohort, jobs: int, bytes_each: float) -> int:
+        return usable_processes(int(min(self.nprocs, self._free_bytes(cohort) / bytes_each)), jobs)
+
+    def _free_bytes(self, cohort: Cohort) -> float:
+        runs = sum(map(len, cohort.people.values()))
+        return 1e6 * (self.memory_mb or math.inf) - _COMMAND_BYTES - _BYTES_PER_RUN * runs
 
 
-def gather_amounts(cohort: Cohort, nprocs: int) -> dict[str, np.ndarray]:
+def gather_amounts(cohort: Cohort, resources: Resources) -> dict[str, np.ndarray]:
     """`read_amounts` opens a matrix of every run, so each process gets some of the people."""
     people = list(cohort.people.items())
+    nprocs = resources.processes(cohort, len(people), _PROCESS_BYTES)
     size = max(math.ceil(len(people) / nprocs), _LEAST_SHARE)
     jobs = {
         start: partial(read_amounts, dict(people[start : start + size]))

@@ -64,6 +64,17 @@ class CohortTables:
     def add_tests(self, name: str, table: pd.DataFrame, **keys: str) -> None:
         self.output.add_tests(name, table, **self._keys, **keys)
 
+    def add_sample_sizes(self, has_value: Mapping[str, np.ndarray]) -> None:
+        """Count the people behind a measure, from a (people,) bool for each of its keys."""
+        codes, groups = group_codes(self.cohort)
+        members = {"": codes >= 0} | {group: codes == code for code, group in enumerate(groups)}
+        for key, present in has_value.items():
+            if not present.all():
+                self.output.sample_sizes[key] = {
+                    group: self.cohort.persons[present & inside].nunique()
+                    for group, inside in members.items()
+                }
+
     def describe_people(self, facts: pd.DataFrame, covered: np.ndarray) -> None:
         self.add("cohort", cohort_facts.describe_groups(self.cohort, covered))
         seed = self.testing.random_seed

@@ -22,6 +22,18 @@ def test_blocks_and_columns_are_those_of_the_rows_given(tmp_path, monkeypatch, m
         assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(("memory", "width", "is_on_disk"), [(1e9, 1000, False), (3e6, 208, True)])
+def test_a_limit_on_memory_narrows_the_blocks_and_keeps_the_sample(
+    tmp_path, memory, width, is_on_disk
+):
+    values = np.random.default_rng(0).standard_normal((100, 3, 1000), dtype=np.float32)
+    with gather(values, values.shape, 0, Room(tmp_path, 1, values.size, memory)) as tables:
+        assert next(tables[1].blocks()).shape == (100, width)
+        assert isinstance(tables[1].store, matrices._OnDisk) == is_on_disk
+        assert np.array_equal(np.hstack(list(tables[1].blocks())), values[:, 1])
+        assert np.array_equal(tables[1].sample, values[:, 1])
+
+
 @pytest.mark.parametrize(
     ("free", "values", "processes"), [(40e9, 2e9, 4), (20e9, 2e9, 2), (1e9, 2e9, 1), (0, 1e6, 4)]
 )

@@ -8,13 +8,17 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from bids_app.families.mbbn.portable.description import ATTENTION
 from bids_app.features.correlation import CORRELATION
-from bids_app.reports.band_findings import describe_bands
+from bids_app.reports.band_findings import band_differences, describe_bands, summarise_bands
+from bids_app.reports.cohort_checks import HEAD_MOTION, Check
 from bids_app.reports.comparison import Comparison
 from bids_app.reports.group_figures import GroupFigures
 from bids_app.reports.verdict import judge
 from tests.cohorts import make_people
 from tests.workflows.group_studies import build, pair, result, run
+
+BOTH = {"measure": [ATTENTION.name, CORRELATION.name], "band": "low"}
 
 
 @pytest.fixture(autouse=True)
@@ -62,7 +66,9 @@ def test_matched_groups_pass(tmp_path):
     people = make_people(14).loc[np.repeat(range(14), 2)].reset_index(drop=True)
     people[["participant_id", "diagnosis"]] = make_people(28)[["participant_id", "diagnosis"]]
     study, _ = build(tmp_path, people, lambda p: {"shift": pair(0, 1, 0.5) * (p.Index % 2)})
-    assert "More than chance, and no check fails." in first_screen(study)
+    text = first_screen(study)
+    assert "More than chance, and no check fails." in text
+    assert "There was no replication in an independent cohort." in text
 
 
 def test_a_rare_level_and_columns_named_like_the_tables_own_rows(tmp_path):
@@ -80,23 +86,81 @@ def test_several_levels_lead_with_the_f_test_and_each_has_a_verdict(cohort):
     assert text.count("Whether to believe it: No effect is shown.") == 2
 
 
-def with_smallest_q(edge_q, differing):
+def with_smallest_q(edge_q, differing, differing_q=0.001):
     """A comparison with one test in each set, where so many edges differ between two bands."""
     where = {"measure": CORRELATION.name, "band": ["low", "broadband"]}
     differences = {"unit": "edge", "tests": 10005, "significant": [differing, 0]}
-    tables = dict.fromkeys(("summary", "spectrum_tests", "replication"), pd.DataFrame())
+    differences |= {"source": "a", "target": "b", "q": [differing_q, 1]}
+    tables = dict.fromkeys(("summary", "spectrum_tests", "replication", "quality"), pd.DataFrame())
     tables |= {name: pd.DataFrame(where | {"q": 0.9}) for name in ("parcels", "networks")}
     tables["top_edges"] = pd.DataFrame(where | {"q": edge_q})
-    tables["further_tests"] = pd.DataFrame(where | differences)
+    rows = pd.DataFrame(where | differences)
+    tables["further_tests"] = pd.concat([rows, rows.assign(unit="parcel", significant=0, q=1)])
     entry = {"LeadingMeasures": [], "Levels": {"autism": ""}, "People": 20}
     return Comparison("autism", tables, [CORRELATION], entry, {"alpha": 0.05})
 
 
+def standings(comparison, *cohort_checks):
+    return {check.name: check.standing for check in judge(comparison, cohort_checks).checks}
+
+
+def with_two_measures(attention_q, **tables):
+    """Correlation has a strong effect in the low band, and attention one with this q."""
+    of = with_smallest_q([1e-9, 1], 0)
+    attention = pd.DataFrame({"measure": [ATTENTION.name], "band": "low", "q": attention_q})
+    tables = {n: pd.DataFrame(BOTH | columns) for n, columns in tables.items()}
+    tables["top_edges"] = pd.concat([attention, of.tables["top_edges"]])
+    entry = of.entry | {"LeadingMeasures": BOTH["measure"]}
+    settings = {"alpha": 0.05, "permutations": 0}
+    return Comparison("autism", of.tables | tables, [ATTENTION, CORRELATION], entry, settings)
+
+
+@pytest.mark.parametrize(("r", "standing"), [([0.03, 0.4], "note"), ([0.2, 0.4], "passed")])
+def test_half_cohorts_pass_only_if_each_measure_with_an_effect_agrees(r, standing):
+    summary = {"significant": 30, "half_cohort_r": r, "survive_cuts": np.nan}
+    of = with_two_measures(1e-9, summary=summary)
+    (check,) = (check for check in judge(of, []).checks if check.name == "Half cohorts")
+    assert check.standing == standing
+    assert f"attention ({r[0]:.2f} low); correlation (0.40 low)" in check.advice
+
+
+def test_a_strong_measure_does_not_vouch_for_a_weak_one():
+    assert standings(with_two_measures(0.04))["Weaker results"] == "note"
+    assert "Weaker results" not in standings(with_two_measures(0.001))
+
+
+@pytest.mark.parametrize(
+    ("share", "standing"), [(0.85, "reservation"), (0.1, "note"), (0.01, None)]
+)
+def test_edges_that_correlate_with_motion_are_checked(share, standing):
+    of = with_two_measures(1e-9, quality={"motion_share": [0, share]})
+    assert standings(of, Check(HEAD_MOTION, "passed", "")).get("Edges and motion") == standing
+
+
+@pytest.mark.parametrize(("p", "standing"), [([0.5, 0.001], "reservation"), (0.001, "passed")])
+def test_a_replication_passes_only_if_the_leading_measures_hold(p, standing):
+    of = with_two_measures(1e-9, replication={"edges": 5, "p": p, "cohens_d": 1})
+    assert standings(of)["Replication"] == standing
+
+
+@pytest.mark.parametrize(
+    ("differing", "q", "evidence"),
+    [(0, 0.5, "none"), (1, 0.001, "lone"), (5, 0.04, "weak"), (5, 0.001, "several")],
+)
+def test_a_difference_between_bands_is_no_more_than_its_evidence(differing, q, evidence):
+    of = with_smallest_q([0, 1], differing, q)
+    assert band_differences(of, CORRELATION).evidence == evidence
+    assert ("frequency-specific" in describe_bands(of, CORRELATION)) == (evidence == "several")
+    extent = {"lone": "at a single edge (a and b)", "several": "in 5 of 20,010 edge tests"}
+    expected = f"The effect differs between bands for correlation {extent.get(evidence)}."
+    assert summarise_bands(of) == [expected] * (evidence in extent)
+
+
 def test_only_an_effect_in_a_band_can_be_frequency_specific():
     def sentence(*edge_q):
-        return describe_bands(with_smallest_q(edge_q, 1), CORRELATION)
+        return describe_bands(with_smallest_q(edge_q, 2), CORRELATION)
 
-    assert "frequency-specific, as it differs between two bands, in 1 of 20,010" in sentence(0, 1)
+    assert "frequency-specific, as it differs between two bands, in 2 of 20,010" in sentence(0, 1)
     for without in (sentence(0.5, 0.5), sentence(0.5, 0.001)):
         assert "may be chance" in without and "frequency-specific" not in without
 

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from bids_app.cli.app import main
 from bids_app.workflows import group
-from tests.builders import mbbn, read_tsv
+from tests.builders import read_tsv
 from tests.cohorts import Study, make_matrices, make_parcels
 
 PARCELS = 8
@@ -33,7 +34,12 @@ def build(folder, people, matrices=lambda person: {}, facts=lambda person: {}):
 
 
 def run(study, *flags):
-    return mbbn(study.dataset, study.output, "group", "--permutations", 0, *flags)
+    """In one process and without permutations, unless the flags say otherwise."""
+    words = study.dataset, study.output, "group", "--permutations", 0, "--nprocs", 1, *flags
+    try:
+        return main([*map(str, words)])
+    except SystemExit as stop:
+        return stop.code
 
 
 def result(study, name, analysis="diagnosis", **wanted):
