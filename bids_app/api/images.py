@@ -53,12 +53,12 @@ def read_image(
 ) -> tuple[ParcelMeans, MeanImage | None, Voxels | None]:
     resolved, space = resolve_atlas(str(atlas)), space_of(path)
     fitting_spaces(resolved, space)
-    geometry = load_atlas(resolved, space).geometry
+    geometry = load_atlas(resolved, space).image_geometry
     if isinstance(geometry, CiftiAtlas):
         means, voxels = geometry.read_run(path, open_dtseries(path), keep_voxels)
         return means, None, voxels
-    if geometry is None or mask is None:
-        raise InputError(f"{path}: a NIfTI run needs a `mask`, and an `atlas` that is an image.")
+    if mask is None:
+        raise InputError(f"{path}: a NIfTI run needs a `mask`. Give the path of its brain mask.")
     return geometry.read_run(path, open_image(path, 4), Path(mask), keep_voxels)
 
 

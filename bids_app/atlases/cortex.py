@@ -10,8 +10,7 @@ from nibabel.affines import apply_affine
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from bids_app.atlases.anatomy import nearest_regions
-from bids_app.atlases.networks import CEREBELLUM, SUBCORTEX
+from bids_app.atlases.anatomy import DEEP_STRUCTURES, image_overlap, structure_names
 from bids_app.atlases.volume import VolumeAtlas
 
 HEMISPHERES = ("left", "right")
@@ -29,7 +28,7 @@ _DEPTHS = np.linspace(-0.5, 1.5, 7)
 # The medial wall, which is no cortex, is thinner than this.
 _THINNEST_MM = 0.8
 # A parcel is cortical if this share of its voxels lies this near to the middle of the cortex. The
-# average surface misses the crowns of gyri, so the share is small but for deep centroids.
+# average surface misses the crowns of gyri, so the share is small but for deep parcels.
 _NEAR_MM, _CORTICAL, _CORTICAL_IF_DEEP = 5, 0.1, 0.9
 # It is in each hemisphere that has this share of those voxels.
 _IN_HEMISPHERE = 0.2
@@ -93,8 +92,6 @@ def _cortical_parcels(atlas: VolumeAtlas, middles: list[np.ndarray]) -> np.ndarr
     by_side = np.array([np.bincount(numbers, is_near & side, count) for side in sides])
     near = np.bincount(numbers, is_near, count)
     sizes = np.bincount(numbers, minlength=count)
-    sums = np.column_stack([np.bincount(numbers, axis, count) for axis in places.T])
-    regions = nearest_regions(sums / np.maximum(sizes, 1)[:, None])
-    is_deep = [str(region).startswith(SUBCORTEX + CEREBELLUM) for region in regions]
+    is_deep = np.isin(["", *structure_names(image_overlap(atlas))], [*DEEP_STRUCTURES])
     is_cortical = near > np.where(is_deep, _CORTICAL_IF_DEEP, _CORTICAL) * sizes
     return is_cortical & (by_side >= _IN_HEMISPHERE * near)

@@ -1,4 +1,4 @@
-"""Networks for an atlas whose table names none: Yeo's seven, the subcortex and the cerebellum."""
+"""Networks for an atlas whose table names none: Yeo's seven, and three deep structures."""
 
 import json
 import re
@@ -7,32 +7,48 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy.spatial import KDTree
 
-from bids_app.atlases.anatomy import nearest_regions
+from bids_app.atlases.anatomy import CORTEX, centroid_overlap, region_names, structure_names
 from bids_app.atlases.parcels import Parcels
 
 _SCHAEFER_NAME = re.compile(r"(?:\d+Networks_)?[LR]H_([A-Za-z]+)_.*\d")
-# By how the names of AAL's regions start.
-SUBCORTEX = ("Caudate", "Putamen", "Pallidum", "Thalamus", "Hippocampus", "Amygdala")
-CEREBELLUM = ("Cerebel", "Vermis")
 _LOBE = re.compile(
     r"(left|right) (frontal|insula|limbic|occipital|temporal|parietal|subcortex|cerebellum)|other"
 )
 
 
-def infer_networks(names: Sequence[str], coordinates: np.ndarray | None) -> tuple[str, ...] | None:
-    """The networks in Schaefer's names, or else that of the Schaefer parcel nearest in MNI mm."""
+def infer_networks(
+    names: Sequence[str], coordinates: np.ndarray | None, shares: pd.DataFrame | None = None
+) -> tuple[str, ...] | None:
+    """The networks in Schaefer's names, or else by position.
+
+    A cortical parcel takes the network of the nearest Schaefer parcel. Any other takes the name of
+    its structure by `shares`, its overlap with AAL's regions.
+    """
     matches = [match for name in names if (match := _SCHAEFER_NAME.fullmatch(name))]
     if len(matches) == len(names):
         return tuple(match[1] for match in matches)
     if coordinates is None:
         return None
-    centroids = json.loads(Path(__file__).with_name("yeo_centroids.json").read_text())["Networks"]
-    networks = [network for network, places in centroids.items() for _ in places]
-    nearest = KDTree(np.vstack([*centroids.values()])).query(np.nan_to_num(coordinates))[1]
-    regions = nearest_regions(coordinates)
-    return tuple(map(_network, names, regions, (networks[row] for row in nearest)))
+    structures = structure_names(centroid_overlap(names, coordinates) if shares is None else shares)
+    return tuple(map(_network, names, structures, _nearest_schaefer(coordinates)))
+
+
+def locate_parcels(parcels: Parcels, shares: pd.DataFrame | None = None) -> Parcels:
+    """With their anatomy, and with default networks unless they have networks of their own.
+
+    `shares` is the `image_overlap` of their image. Without it, their centroids are used.
+    """
+    has_own_networks = parcels.networks is not None and not _has_outdated_networks(parcels)
+    if parcels.coordinates is not None and (shares is not None or parcels.anatomy is None):
+        if shares is None:
+            shares = centroid_overlap(parcels.names, parcels.coordinates)
+        parcels = replace(parcels, anatomy=region_names(shares))
+    if has_own_networks:
+        return parcels
+    return replace(parcels, networks=infer_networks(parcels.names, parcels.coordinates, shares))
 
 
 def without_lobes(parcels: Parcels) -> Parcels:
@@ -43,10 +59,31 @@ def without_lobes(parcels: Parcels) -> Parcels:
     return replace(parcels, networks=infer_networks(parcels.names, parcels.coordinates))
 
 
-def _network(name: str, region: str | None, cortical: str) -> str:
-    if region is None:
-        return "other"
-    if region.startswith(CEREBELLUM):
-        return "cerebellum"
-    is_deep = region.startswith(SUBCORTEX) and "cortex" not in name.lower()  # As the piriform.
-    return "subcortex" if is_deep else cortical
+def _has_outdated_networks(parcels: Parcels) -> bool:
+    """Whether these are the default networks of release 0.2.0, which had no brainstem.
+
+    That release stored no anatomy, and gave each cortical parcel the nearest Schaefer parcel's.
+    """
+    if parcels.networks is None or parcels.coordinates is None or parcels.anatomy is not None:
+        return False
+    pairs = zip(parcels.networks, _nearest_schaefer(parcels.coordinates), strict=True)
+    cortical = [
+        own == near for own, near in pairs if own not in ("subcortex", "cerebellum", "other")
+    ]
+    return bool(cortical) and all(cortical)
+
+
+def _nearest_schaefer(coordinates: np.ndarray) -> list[str]:
+    """The network of the nearest of Schaefer's 400 centroids."""
+    centroids = json.loads(Path(__file__).with_name("yeo_centroids.json").read_text())["Networks"]
+    networks = [network for network, places in centroids.items() for _ in places]
+    rows = KDTree(np.vstack([*centroids.values()])).query(np.nan_to_num(coordinates))[1]
+    return [networks[row] for row in rows]
+
+
+def _network(name: str, structure: str, nearest: str) -> str:
+    """A parcel that is named as cortex is cortex, though AAL has the piriform in the amygdala."""
+    is_named_as_cortex = "cortex" in name.lower() and structure == "subcortex"
+    if structure == CORTEX or (structure and (is_named_as_cortex or _SCHAEFER_NAME.search(name))):
+        return nearest
+    return structure or "other"

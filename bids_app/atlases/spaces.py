@@ -10,14 +10,8 @@ from bids_app.io.names import Name
 
 # They differ by a few millimetres at most, so an atlas in one serves data in the other.
 ADULT_MNI = ("MNI152NLin2009cAsym", "MNI152NLin6Asym")
-_ALSO_ADULT = (
-    "MNI152",
-    "MNI152Lin",
-    "MNI152NLin6Sym",
-    "MNI152NLin2009aAsym",
-    "MNI152NLin2009cSym",
-    "MNI",
-)
+# Every release of that template, such as `MNI152NLin6` or `MNI152NLin2009bSym`, and its family.
+_ANY_ADULT_MNI = re.compile(r"MNI|(FSL|ICBM)?MNI152.*|ICBM152.*", re.IGNORECASE)
 _NATIVE = ("t1w", "t2w", "anat", "func", "run", "boldref", "sbref", "fsnative", "individual")
 
 
@@ -55,7 +49,12 @@ def template_of(space: str) -> str:
 
 
 def is_adult_mni(space: str | None) -> bool:
-    return (space or "").lower() in map(str.lower, (*ADULT_MNI, *_ALSO_ADULT))
+    return bool(_ANY_ADULT_MNI.fullmatch(space or ""))
+
+
+def is_version_of(space: str, template: str) -> bool:
+    """Whether `template` names this space, or its family, as `MNI152NLin6` and `MNI` do."""
+    return space.lower().startswith(template.lower())
 
 
 def space_of(name: Name) -> str | None:
@@ -73,7 +72,7 @@ def fitting_spaces(atlas: str, requested: str | None) -> Spaces:
     modifiers = dict(word.partition("-")[::2] for word in words)
     file = Name.of(Path(atlas)) if Path(atlas).suffix else None
     own = space_of(file) if file else None
-    if file and file.extension == ".dlabel.nii":
+    if file and atlas.endswith(".dlabel.nii"):
         return Spaces((space or own or "fsLR",), modifiers, cifti=True)
     if file:  # One person's atlas, or one cohort's, fits no other.
         modifiers |= {key: file.pairs[key] for key in ("sub", "cohort") if key in file.pairs}
@@ -82,7 +81,10 @@ def fitting_spaces(atlas: str, requested: str | None) -> Spaces:
     if own and not is_adult_mni(own):
         fitting: tuple[str, ...] = (own,)
     else:
-        fitting = tuple(sorted(ADULT_MNI, key=lambda name: name.lower() != str(own).lower()))
+        others = [own] if own and own.lower() not in map(str.lower, ADULT_MNI) else []
+        fitting = tuple(
+            sorted([*ADULT_MNI, *others], key=lambda n: not is_version_of(n, own or ""))
+        )
     vouched = file and not own and space.lower() not in _NATIVE
     if space and template_of(space) not in map(template_of, fitting) and not vouched:
         raise InputError(

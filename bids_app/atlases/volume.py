@@ -1,12 +1,14 @@
 """A label image, and the parcel means of a BOLD image on any grid."""
 
 import hashlib
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from nibabel.affines import apply_affine
 from nibabel.volumeutils import apply_read_scaling
 
@@ -23,6 +25,9 @@ from bids_app.signals.parcels import (
     volume_means,
 )
 
+# So many voxels of a parcel, or up to twice as many, stand for all of them in `sample_voxels`.
+_SAMPLED_VOXELS = 500
+
 
 @dataclass(frozen=True)
 class MeanImage:
@@ -31,6 +36,46 @@ class MeanImage:
     mean: np.ndarray
     labels: np.ndarray
     affine: np.ndarray
+
+
+@dataclass(frozen=True)
+class LabelImage:
+    """An atlas's image as stored: the flat positions of its labelled `voxels`, and their ids."""
+
+    path: Path
+    shape: tuple[int, ...]
+    affine: np.ndarray
+    voxels: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def read(cls, path: Path) -> "LabelImage":
+        values, affine = read_volume(path)
+        flat = values.ravel(order="F")
+        voxels = np.flatnonzero(flat > 0)
+        rounded = np.rint(flat[voxels], dtype=float)
+        if np.isinf(rounded).any() or (np.abs(flat[voxels] - rounded) > 0.01).any():
+            raise InputError(
+                f"{path}: holds values that are not whole numbers. Give a label image, resampled "
+                "by nearest neighbour if at all."
+            )
+        if not rounded.any():
+            raise InputError(f"{path}: has no label above 0. Give the atlas's label image.")
+        return cls(path, values.shape, affine, voxels, rounded)
+
+    @property
+    def labels(self) -> set[int]:
+        return {*map(int, pd.unique(self.values))} - {0}
+
+    def atlas(self, ids: np.ndarray) -> "VolumeAtlas":
+        """Labels that are not among `ids` count as background."""
+        numbers = np.zeros(math.prod(self.shape), np.int16)
+        numbers[self.voxels] = columns_of(self.values, ids) + 1
+        if not numbers.any():
+            raise InputError(
+                f"{self.path}: has none of the ids in its table. Give the matching table."
+            )
+        return VolumeAtlas(numbers.reshape(self.shape, order="F"), self.affine, ids)
 
 
 @dataclass(frozen=True)
@@ -44,21 +89,7 @@ class VolumeAtlas:
 
     @classmethod
     def read(cls, path: Path, ids: np.ndarray) -> "VolumeAtlas":
-        """Labels that are not among `ids` count as background."""
-        values, affine = read_volume(path)
-        flat = values.ravel(order="F")
-        labelled = np.flatnonzero(flat > 0)
-        labels = np.rint(flat[labelled])
-        if (np.abs(flat[labelled] - labels) > 0.01).any():
-            raise InputError(
-                f"{path}: holds values that are not whole numbers. Give a label image, resampled "
-                "by nearest neighbour if at all."
-            )
-        numbers = np.zeros(flat.size, np.int16)
-        numbers[labelled] = columns_of(labels, ids) + 1
-        if not numbers.any():
-            raise InputError(f"{path}: has none of the ids in its table. Give the matching table.")
-        return cls(numbers.reshape(values.shape, order="F"), affine, ids)
+        return LabelImage.read(path).atlas(ids)
 
     @cached_property
     def _members(self) -> tuple[np.ndarray, np.ndarray]:
@@ -78,6 +109,15 @@ class VolumeAtlas:
     def centroids(self) -> np.ndarray:
         """(parcels, 3) in mm."""
         return apply_affine(self.affine, centroids(*self._members, len(self.ids)))
+
+    def sample_voxels(self) -> tuple[np.ndarray, np.ndarray]:
+        """(voxels, 3) mm and (voxels,) columns of an even sample. A small parcel keeps all."""
+        columns, indices = self._members
+        sizes = count_members(columns, len(self.ids))
+        ranks = np.arange(len(columns)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+        steps = np.repeat((sizes // _SAMPLED_VOXELS).clip(1), sizes)
+        sample = np.argsort(columns, kind="stable")[ranks % steps == 0]
+        return apply_affine(self.affine, indices[sample]), columns[sample]
 
     def extract(self, path: Path, image: Any, mask_path: Path) -> tuple[ParcelMeans, MeanImage]:
         """Stream the BOLD image at `path`, averaging the voxels inside its mask."""

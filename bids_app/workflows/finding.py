@@ -41,7 +41,6 @@ class ListedFacts:
 
 
 def find_runs(options: ParticipantOptions, dataset: Dataset) -> FoundRuns:
-    load_atlas.cache_clear()  # Its files may have changed since this process last read them.
     listing = Listing(dataset, options.selection)
     labels = listing.series_atlases()
     return _find_series(options, listing, labels) if labels else _find_images(options, listing)
@@ -49,11 +48,8 @@ def find_runs(options: ParticipantOptions, dataset: Dataset) -> FoundRuns:
 
 def _find_images(options: ParticipantOptions, listing: Listing) -> FoundRuns:
     atlas = resolve_atlas(options.selection.atlas or DEFAULT_ATLAS)
-    if atlas.endswith(TABLE_EXTENSIONS) and load_atlas(atlas).geometry is None:
-        raise InputError(
-            f"{atlas}: is a label table. For images, give the image beside it, or add the "
-            "columns x, y, z and radius for spheres."
-        )
+    if atlas.endswith(TABLE_EXTENSIONS):
+        _ = load_atlas(atlas).image_geometry  # A faulty table should not fail run after run.
     label = atlas_label(atlas)
     runs, unusable = image_runs(listing, fitting_spaces(atlas, options.space))
     strategy = choose_strategy(options.denoise_strategy)

@@ -13,11 +13,6 @@ from bids_app.io.tables import write_table
 from tests.builders import AFFINE, LABELS, SPACE, save_image, write_atlas, write_tsv
 
 
-@pytest.fixture(autouse=True)
-def forget_atlases():
-    load_atlas.cache_clear()
-
-
 @pytest.mark.parametrize(("name", "count"), [("hcpmmp1", 360), ("HCPEx", 426), ("AAL116", 116)])
 def test_packaged_atlases_have_left_parcels_on_the_left(name, count):
     parcels = load_atlas(resolve_atlas(name)).parcels
@@ -115,7 +110,6 @@ def test_schaefer_takes_image_and_table_from_one_template(tmp_path, monkeypatch)
         image = save_image(f"{stem}_res-01_{ending}.nii.gz", LABELS)
         assert set(load_atlas("Schaefer100", space).parcels.networks) == {network}
     image.write_bytes(b"")  # TemplateFlow's placeholder.
-    load_atlas.cache_clear()
     with pytest.raises(InputError, match=r"`mbbn-tools fetch Schaefer100`.*login node"):
         load_atlas("Schaefer100", "MNI152NLin6Asym")
 

@@ -158,3 +158,11 @@ def test_a_header_gives_a_repetition_time_only_if_it_really_has_one(step, unit, 
     image.header.set_zooms((2, 2, 2, step))
     image.header.set_xyzt_units("mm", unit)
     assert header_repetition_time(image) == seconds
+
+
+def test_nan_in_a_mask_is_outside_it(extract):
+    image, mask = nib.Nifti1Image(BOLD, AFFINE), np.random.default_rng(0).random(SHAPE) > 0.3
+    expected = extract(image, mask=mask.astype(np.uint8))
+    found = extract(image, mask=np.where(mask, 1, np.nan))
+    np.testing.assert_array_equal(found.series, expected.series)
+    assert (found.coverage == expected.coverage).all() and found.coverage.mean() < 0.8
