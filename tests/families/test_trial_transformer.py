@@ -13,6 +13,7 @@ from bids_app.examples import task_simulation
 from bids_app.examples.task_simulation import PLANTED_REGION, REGIONS, SECONDS, simulate_person
 from bids_app.families.trial_transformer import tokens
 from bids_app.families.trial_transformer.augmentation import smote
+from bids_app.families.trial_transformer.cohort import betas_for_model, how_made
 from bids_app.families.trial_transformer.model import TrialInput, TrialTransformer
 from bids_app.families.trial_transformer.network import TrialEncoder
 from bids_app.models.folder import ModelCard
@@ -23,6 +24,7 @@ from bids_app.store.stored import find_stored
 from bids_app.training.stored_samples import run_data
 from tests.builders import func_stem, mbbn, read_tsv, write_series, write_tsv
 from tests.families.cases import Case
+from tests.tasks import nilearn_trial_betas
 from tests.trainees import tools
 
 SMALL = ("--set", "phases=cue,outcome", "width=32", "heads=4")
@@ -235,7 +237,28 @@ def test_betas_in_other_units_are_refused(study, tmp_path, capsys):
     (path,) = tmp_path.rglob("*_timeseries.tsv")
     write_tsv(path, read_tsv(path) - 100)
     assert apply_model(study, tmp_path / "data", tmp_path / "out") == 1
-    assert "this run's are in SDs of the series" in capsys.readouterr().err
+    assert "this run's are in the units of the series" in capsys.readouterr().err
+
+
+def test_a_model_that_learned_sds_and_nilearns_impulses_is_still_given_those(study, tmp_path):
+    write_task_series(tmp_path / "data", {"sub-00": 0})
+    (path,), (events_path,) = tmp_path.rglob("*_timeseries.tsv"), tmp_path.rglob("*_events.tsv")
+    series, events = 30 * (read_tsv(path) - 100), read_tsv(events_path)
+    events.loc[events["trial_type"] == "cue", "duration"] = 0
+    write_tsv(path, series)
+    write_tsv(events_path, events)
+    flags = "--model", "none", "--trial-estimator", "lsa"
+    assert mbbn(tmp_path / "data", tmp_path / "out", "participant", *flags) == 0
+    trials = find_stored(tmp_path / "out")[0].output("trialbeta")
+    earlier = how_made(trials) | {"units": "SDs of the series, for impulses of 0.04 s"}
+    found = betas_for_model(trials, earlier | {"phase_of": {"cue": 0}}, SECONDS)
+
+    in_sds = (100 + (series - series.mean()) / series.std(ddof=0)).to_numpy()
+    given = in_sds, events, SECONDS * np.arange(200), np.ones(200, bool)
+    expected = nilearn_trial_betas("lsa", *given, drift_model="cosine", high_pass=1 / 128)
+    np.testing.assert_allclose(found[list(REGIONS)], expected, rtol=1e-4, atol=1e-4)
+    with pytest.raises(InputError, match="has the condition 'cue', and the model has 'Cue'"):
+        betas_for_model(trials, earlier | {"phase_of": {"Cue": 0}}, SECONDS)
 
 
 def test_too_many_tokens_are_refused_with_the_remedy(study, tmp_path, capsys, monkeypatch):
