@@ -57,7 +57,7 @@ def read_image(
     if isinstance(geometry, CiftiAtlas):
         means, voxels = geometry.read_run(path, open_dtseries(path), keep_voxels)
         return means, None, voxels
-    if mask is None:
+    if not isinstance(mask, str | Path):
         raise InputError(f"{path}: a NIfTI run needs a `mask`. Give the path of its brain mask.")
     return geometry.read_run(path, open_image(path, 4), Path(mask), keep_voxels)
 

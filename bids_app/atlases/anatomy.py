@@ -80,7 +80,7 @@ def centroid_overlap(names: Sequence[str], coordinates: np.ndarray) -> pd.DataFr
 
 def region_names(shares: pd.DataFrame) -> tuple[str, ...]:
     """For each row of an overlap, the region with the largest share, or "" if that is too small."""
-    names = []
+    shares, names = shares.reset_index(drop=True), []
     for row, name in enumerate(shares.idxmax(axis=1)):
         share = shares.at[row, name]
         if name.endswith(("_L", "_R")):

@@ -136,6 +136,11 @@ class VolumeAtlas:
         numbers, sizes = self._on_grid(shape, image.affine)
         mask, mask_affine = read_volume(mask_path)
         inside = resample((mask > 0).astype(np.uint8), mask_affine, shape, image.affine) > 0
+        if not inside.any():
+            raise InputError(
+                f"{mask_path}: has no value above 0 within {path.name}. Give that run's brain "
+                "mask, with 1 in the brain and 0 or NaN outside it."
+            )
         total = np.zeros(numbers.size, np.float32)
 
         voxels = None
