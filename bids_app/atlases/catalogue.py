@@ -12,7 +12,7 @@ from nibabel.cifti2 import LabelAxis
 from bids_app.atlases.anatomy import image_overlap, packaged_atlas
 from bids_app.atlases.cifti import CiftiAtlas, label_names, open_cifti
 from bids_app.atlases.label_files import find_label_file
-from bids_app.atlases.networks import locate_parcels
+from bids_app.atlases.networks import locate_parcels, without_outdated_networks
 from bids_app.atlases.parcels import Parcels, read_label_table, read_parcels, unique_names
 from bids_app.atlases.spaces import ADULT_MNI, is_adult_mni, is_version_of, space_of
 from bids_app.atlases.spheres import DEFAULT_RADIUS_MM, SphereAtlas, read_table_atlas
@@ -151,6 +151,8 @@ def _load(resolved: str, space: str, file: Path, table: Path | None, *states: ob
         if resolved in SCHAEFER:
             parcels = replace(parcels, ids_are_shared=False)
         space = template or space
+    if geometry is None and file.stem.endswith("_dseg"):  # As `import-series` writes it.
+        parcels = without_outdated_networks(parcels)
     shares = None
     if isinstance(geometry, VolumeAtlas) and is_adult_mni(space):
         centroids = geometry.centroids().round(2)

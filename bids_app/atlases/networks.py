@@ -41,12 +41,11 @@ def locate_parcels(parcels: Parcels, shares: pd.DataFrame | None = None) -> Parc
 
     `shares` is the `image_overlap` of their image. Without it, their centroids are used.
     """
-    has_own_networks = parcels.networks is not None and not _has_outdated_networks(parcels)
     if parcels.coordinates is not None and (shares is not None or parcels.anatomy is None):
         if shares is None:
             shares = centroid_overlap(parcels.names, parcels.coordinates)
         parcels = replace(parcels, anatomy=region_names(shares))
-    if has_own_networks:
+    if parcels.networks is not None:
         return parcels
     return replace(parcels, networks=infer_networks(parcels.names, parcels.coordinates, shares))
 
@@ -59,18 +58,22 @@ def without_lobes(parcels: Parcels) -> Parcels:
     return replace(parcels, networks=infer_networks(parcels.names, parcels.coordinates))
 
 
-def _has_outdated_networks(parcels: Parcels) -> bool:
-    """Whether these are the default networks of release 0.2.0, which had no brainstem.
+def without_outdated_networks(parcels: Parcels) -> Parcels:
+    """Parcels that an earlier release stored, without its default networks if they have those.
 
-    That release stored no anatomy, and gave each cortical parcel the nearest Schaefer parcel's.
+    Release 0.1.0 gave lobes. Release 0.2.0 stored no anatomy and had no brainstem, and its networks
+    are told by each cortical parcel having that of the nearest Schaefer parcel.
     """
     if parcels.networks is None or parcels.coordinates is None or parcels.anatomy is not None:
-        return False
-    pairs = zip(parcels.networks, _nearest_schaefer(parcels.coordinates), strict=True)
-    cortical = [
-        own == near for own, near in pairs if own not in ("subcortex", "cerebellum", "other")
-    ]
-    return bool(cortical) and all(cortical)
+        return parcels
+    networks, nearest = np.array(parcels.networks), _nearest_schaefer(parcels.coordinates)
+    is_unplaced = np.isnan(parcels.coordinates[:, 0])
+    is_default = (
+        (networks == nearest) | np.isin(networks, ["subcortex", "cerebellum"]) | is_unplaced
+    )
+    if is_default.all() or all(map(_LOBE.fullmatch, networks)):
+        return replace(parcels, networks=None)
+    return parcels
 
 
 def _nearest_schaefer(coordinates: np.ndarray) -> list[str]:

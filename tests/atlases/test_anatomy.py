@@ -8,7 +8,7 @@ import pytest
 
 from bids_app import atlas_parcels
 from bids_app.atlases.anatomy import packaged_atlas
-from bids_app.atlases.networks import locate_parcels
+from bids_app.atlases.networks import locate_parcels, without_outdated_networks
 from bids_app.atlases.parcels import Parcels, read_written_parcels
 from bids_app.io.tables import write_table
 from tests.builders import save_image, write_tsv
@@ -71,6 +71,7 @@ def test_a_parcel_is_named_by_its_voxels_and_not_by_its_centroid(tmp_path):
 def test_default_networks_without_a_brainstem_are_renewed_and_ones_own_are_kept():
     stored = Parcels(np.arange(1, 7), tuple(PLACES)[:6], coordinates=np.array(CENTRES[:6], float))
     outdated = ("subcortex", "cerebellum", "cerebellum", "subcortex", "cerebellum", "Vis")
-    assert locate_parcels(replace(stored, networks=outdated)).networks == NETWORKS[:6]
     own = (*outdated[:5], "Default")
-    assert locate_parcels(replace(stored, networks=own)).networks == own
+    for networks, expected in ((outdated, NETWORKS[:6]), (own, own)):
+        renewed = without_outdated_networks(replace(stored, networks=networks))
+        assert locate_parcels(renewed).networks == expected
