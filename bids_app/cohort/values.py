@@ -33,6 +33,7 @@ def cohort_measures(cohort: Cohort) -> list[Measure]:
                     keys=_union(known.keys, measure.keys),
                     corrected_apart=_union(known.corrected_apart, measure.corrected_apart),
                     biased_by=_union(known.biased_by, measure.biased_by),
+                    incomparable=known.incomparable or measure.incomparable,
                 )
     measures = list(merged.values())
     if correlation := next(filter(derived.is_band_correlation, measures), None):

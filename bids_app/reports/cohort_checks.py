@@ -57,8 +57,9 @@ class CohortChecks:
     settings: Mapping[str, Any]
 
     def __iter__(self) -> Iterator[Check]:
-        for check in (self._motion, self._left_out, self._size, self._others, self._scans):
+        for check in (self._session, self._motion, self._left_out, self._size, self._others):
             yield from check()
+        yield from self._scans()
 
     def _rows(self, variable: str) -> list[Row]:
         table = self.tables["table1"]
@@ -70,7 +71,7 @@ class CohortChecks:
         return min(found, key=lambda row: row["against"] != self.settings["contrast"], default=None)
 
     def _is_adjusted(self, role: str) -> bool:
-        return role in map(role_of, self.entry["Covariates"])
+        return role in map(role_of, self.entry.get("CovariateVariables", self.entry["Covariates"]))
 
     def _has_groups(self) -> bool:
         return self.settings["reference"] is not None and not any(self.entry["Meanings"].values())
@@ -79,6 +80,16 @@ class CohortChecks:
         if not self._has_groups():
             return f"{capitalised(what)} goes with {row['against']}"
         return f"The {'visits' if self.settings['within'] else 'groups'} differ in {what}"
+
+    def _session(self) -> Iterator[Check]:
+        if self.entry.get("ConfoundedWithSession"):
+            finding = (
+                f"The effect of {self.settings['contrast']} cannot be told from the session's."
+            )
+            advice = (
+                "Only a design in which they vary apart, such as a crossover, can separate them."
+            )
+            yield Check("Session", "reservation", finding, advice)
 
     def _motion(self) -> Iterator[Check]:
         if MOTION in map(role_of, self.settings["contrast"].split(":")):
@@ -187,6 +198,13 @@ class CohortChecks:
 
     def _scans(self) -> Iterator[Check]:
         name, contrast = "Scans", self.settings["contrast"]
+        if truncated := self.entry.get("TruncatedParcels"):
+            finding = (
+                f"The field of view goes with {contrast} in {counted(len(truncated), 'parcel')}, "
+                "where nothing is tested."
+            )
+            advice = f"Their means would be of different voxels: {', '.join(truncated)}."
+            yield Check("Field of view", "note", finding, advice, is_prominent=True)
         if goes_with := self.entry["GoesWith"]:
             advice = (
                 "The tests allow for the small bias that this may leave, or are withheld. A "
@@ -195,7 +213,7 @@ class CohortChecks:
             verb = "go" if len(goes_with) > 1 else "goes"
             finding = f"{capitalised(listed(goes_with))} {verb} with {contrast}."
             yield Check(name, "reservation", finding, advice)
-        else:
+        elif not truncated:
             finding = f"The runs' length, censoring and coverage do not clearly go with {contrast}."
             yield Check(name, "passed", finding)
 

@@ -34,6 +34,11 @@ def describe_people(
         for measure in entry_measures(entry):
             sizes = entry.get("SampleSizes", {}).get(measure.name, {})
             missing += [f" {where}{s}" for s in describe_missing(measure, sizes, entry["People"])]
+        if truncated := entry.get("TruncatedParcels"):
+            missing.append(
+                f" {where}Parcels in which the field of view went with {settings['contrast']} "
+                f"were not tested ({len(truncated):,})."
+            )
     return Methods(
         f"Runs with a known mean framewise displacement over {settings['max_mean_fd']:g} mm, and "
         f"people with under {settings['min_minutes']:g} minutes of data, were left out. The "
@@ -54,6 +59,18 @@ def describe_missing(
         for size, keys in keys_by_size.items()
         if size
     ]
+
+
+def describe_durations(durations: Mapping[str, Mapping[str, float]], contrast: str) -> list[str]:
+    """A sentence for each condition of a cohort's `TrialDurations`."""
+    sentences = []
+    for condition, by_group in durations.items():
+        means = listed([f"{seconds:.2f} s in {group}" for group, seconds in by_group.items()])
+        sentences.append(
+            f"The duration of '{condition}' trials goes with {contrast}"
+            f"{f' ({means})' if means else ''}, which alone can make betas differ."
+        )
+    return sentences
 
 
 def describe_characteristics(table: pd.DataFrame) -> Methods:

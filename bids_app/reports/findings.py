@@ -8,6 +8,7 @@ import pandas as pd
 
 from bids_app.measures import Measure
 from bids_app.reports.band_findings import summarise_bands
+from bids_app.reports.cohort_methods import describe_durations
 from bids_app.reports.comparison import Comparison
 from bids_app.reports.further_findings import (
     describe_replication,
@@ -65,6 +66,11 @@ class Findings:
             for why, names in unused.items()
             if names
         ]
+        if entry.get("ConfoundedWithSession"):
+            sentences.append(
+                f"As {self.of.settings['contrast']} changes with the session in nearly everyone, "
+                "its effect is also that of the session (time, order or practice)."
+            )
         if self.of.is_interaction:
             sentences.append(f"Positive means {self.of.meaning}.")
         return " ".join(sentences)
@@ -73,6 +79,9 @@ class Findings:
         """For the measure's own section."""
         parts = [self._count(measure), self._survivors(measure), self._wider_tests(measure)]
         parts += describe_replication(self.of.rows("replication", measure), self.of.titles)
+        if measure.feature == "trials":
+            durations = self.of.entry.get("TrialDurations", {})
+            parts += describe_durations(durations, self.of.settings["contrast"])
         return " ".join(part for part in parts if part)
 
     def _spectrum(self) -> list[str]:

@@ -61,8 +61,7 @@ def run_name(run: StoredRun) -> str:
 
 
 def read_row(run: StoredRun, participant_folder: Path, steps: str) -> Row:
-    record, coverage = run.record, run.coverage()
-    covered = (coverage > 0) & (coverage >= record.settings.min_coverage)
+    record, covered = run.record, run.run().covered
     reliability = {}
     for measure in record.measures:
         by_key = record.reliability.get(measure.name, {}).items()

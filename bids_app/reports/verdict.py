@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bids_app.reports.cohort_checks import HEAD_MOTION, Check
+from bids_app.reports.cohort_methods import describe_durations
 from bids_app.reports.comparison import Comparison
 from bids_app.reports.further_findings import replicates
 from bids_app.reports.page import counted, listed, number, probability
@@ -36,7 +37,7 @@ def judge(of: Comparison, cohort_checks: Sequence[Check]) -> Verdict:
     by_title = [(of.titles[name], own) for name, own in of.smallest_corrected.items()]
     if len(spectrum := of.tables["spectrum_tests"]):
         by_title.append(("the spectrum", [spectrum["q"].min()]))
-    checks = [*_leverage(of), *_replication(of)]
+    checks = [*_durations(of), *_leverage(of), *_replication(of)]
     if not by_title:
         return Verdict("Nothing could be tested", checks, True)
     if min(min(own) for _, own in by_title) >= of.alpha:
@@ -195,6 +196,18 @@ def _halves(of: Comparison) -> Iterator[Check]:
         advice = "Without an effect it would be about 0. Both halves share the cohort's biases."
         yield Check(
             name, "passed", "Two halves of the cohort give related maps.", f"{sizes} {advice}"
+        )
+
+
+def _durations(of: Comparison) -> Iterator[Check]:
+    if durations := of.entry.get("TrialDurations"):
+        yield Check(
+            "Trial durations",
+            "reservation" if any(m.feature == "trials" for m in of.with_effect) else "note",
+            " ".join(describe_durations(durations, of.settings["contrast"])),
+            "A beta is the response per second of trial. Give the events one duration to compare "
+            "whole responses.",
+            is_prominent=True,
         )
 
 

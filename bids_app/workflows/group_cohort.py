@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bids_app.cohort.acquisition import AMOUNTS
 from bids_app.cohort.derived import WITHOUT_GLOBAL_SIGNAL, is_band_correlation
 from bids_app.cohort.facts import read_facts, varying_cutoffs
 from bids_app.cohort.membership import Cohort, as_term
 from bids_app.cohort.values import cohort_measures, runs_with
 from bids_app.measures import Measure
-from bids_app.reports.cohort_methods import describe_missing
+from bids_app.reports.cohort_methods import describe_durations, describe_missing
 from bids_app.stats.design import Design, stratifying
 from bids_app.stats.edgewise import Models
 from bids_app.stats.imbalance import find_gaps
@@ -22,11 +23,11 @@ from bids_app.store.earlier_analysis import SCANS, EarlierAnalysis, list_scans
 from bids_app.store.group_folder import AnalysisTables
 from bids_app.store.record import to_json
 from bids_app.workflows.group_design import (
-    GAP_NAMES,
     Testing,
     allowing_for,
     choose_models,
     contrast_design,
+    differing_durations,
     why_withheld,
     with_checks,
 )
@@ -111,6 +112,10 @@ def analyse_cohort(
         logger.warning(
             "In %s, %s is not tested: %s.", cohort.title, measure.title, withheld[measure.name]
         )
+    if design and any(m.feature == "trials" and m.name not in withheld for m in measures):
+        entry["TrialDurations"] = durations = differing_durations(cohort, design)
+        for sentence in describe_durations(durations, cohort.tested_name):
+            logger.warning("In %s: %s", cohort.title, sentence)
     sizes = {m: own.tables.sample_sizes for m, own in outputs.items() if own.tables.sample_sizes}
     _warn_of_missing_values(cohort, sizes)
     return entry | {
@@ -119,7 +124,7 @@ def analyse_cohort(
         "MainMeasure": main.name if main else None,
         "LeadingMeasures": leading,
         "NoBandDifferences": no_differences,
-        "GoesWith": [GAP_NAMES[name] for name in gaps],
+        "GoesWith": [AMOUNTS[name] for name in gaps],
         "Withheld": withheld,
     }
 
@@ -150,7 +155,8 @@ def _entry(cohort: Cohort, obstacle: str | None, tables: CohortTables) -> dict[s
         "Meanings": tested_levels(cohort) if tables.levels else {},
         "Obstacle": obstacle,
         "Levels": tables.levels,
-        "Covariates": [variable.name for variable in covariates],
+        "Covariates": [variable.source or variable.name for variable in covariates],
+        "CovariateVariables": [variable.name for variable in covariates],
         "ConstantCovariates": [v.name for v in cohort.covariates if v.values.nunique() == 1],
         "PermutedWithin": strata.name if strata else None,
         "CovariatesNotFound": cohort.not_adjusted,
@@ -188,7 +194,8 @@ def _measure_models(
     for measure in measures:
         has_it = np.array([bool(runs) for runs in runs_with(cohort, measure)])
         own, gaps = allowing_for(amounts, has_it, models, measure.scale == "log_ratio")
-        if reason := why_withheld(cohort, gaps, measure.biased_by):
+        reason = measure.incomparable or why_withheld(cohort, gaps, measure.biased_by)
+        if reason and models.contrast:
             own = replace(models, contrast=None, other_references=(), with_cuts=None, orders=None)
             withheld[measure.name] = reason
         if measure.name == WITHOUT_GLOBAL_SIGNAL:  # It is there to be compared with.

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bids_app.atlases.parcels import Parcels
+from bids_app.cohort.acquisition import AMOUNTS, trial_durations
 from bids_app.cohort.facts import varying_cutoffs
 from bids_app.cohort.membership import Cohort, as_term
 from bids_app.cohort.screening import MOTION
@@ -15,20 +16,16 @@ from bids_app.errors import InputError
 from bids_app.stats.bootstrap import draw_signs
 from bids_app.stats.design import MIN_PER_LEVEL, Design, Term, build_design
 from bids_app.stats.edgewise import Models
-from bids_app.stats.imbalance import expected_bias, find_gaps
+from bids_app.stats.imbalance import clear_slopes, expected_bias, find_gaps
 from bids_app.stats.linear import Outcomes, fit
 from bids_app.stats.permutation import draw_orders
 from bids_app.workflows import group_terms
 
-GAP_NAMES = {
-    "length": "the length of the runs",
-    "censoring": "the share of censored volumes",
-    "coverage": "which parcels are covered",
-}
-
 # Covariates that explain a fifth of the contrast's variance lower every t by a tenth, whether or
 # not they affect the values. Beyond that, lost edges would only show the lost power.
 _MOST_EXPLAINED_BY_CUTOFFS, _CUTOFFS_DIFFER_P = 0.2, 0.05
+# A parcel is truncated if the share of its voxels that was measured differs by more than this.
+_LEAST_TRUNCATION = 0.1
 
 
 @dataclass(frozen=True)
@@ -135,13 +132,42 @@ def allowing_for(
 
 def why_withheld(cohort: Cohort, gaps: Collection[str], biased_by: Collection[str]) -> str | None:
     """Why something with these biases is not tested, or None if it is."""
-    causes = [GAP_NAMES[name] for name in gaps if name in biased_by]
+    causes = [AMOUNTS[name] for name in gaps if name in biased_by]
     if not causes or cohort.contrast is None:
         return None
     reason = f"{cohort.tested_name} goes with {' and '.join(causes)}, which alone would shift it"
     if any(run.record.is_outdated for runs in cohort.people.values() for run in runs):
         reason += " (run the participant level again: this release corrects for censoring)"
     return reason
+
+
+def truncated_parcels(design: Design, shares: np.ndarray, covered: np.ndarray) -> tuple[int, ...]:
+    """Positions of the parcels whose mean is of other voxels in one group than in another.
+
+    Both arrays are (people, parcels): the share of voxels measured, and whether there is a signal.
+    """
+    known = pd.DataFrame(np.where(covered > 0, shares, np.nan))
+    slopes = clear_slopes(
+        design, known.fillna(known.mean()).fillna(1).to_numpy(), _LEAST_TRUNCATION
+    )
+    return tuple(np.flatnonzero(slopes.any(axis=0)).tolist())
+
+
+def differing_durations(cohort: Cohort, design: Design) -> dict[str, dict[str, float]]:
+    """For each condition whose trials' duration goes with the contrast, each group's mean in s."""
+    if (seconds := trial_durations(cohort.people)).empty:
+        return {}
+    logs = np.log(seconds.fillna(seconds.mean()).to_numpy())
+    differing = seconds.loc[:, clear_slopes(design, logs).any(axis=0)]
+    codes, groups = group_terms.group_codes(cohort)
+    return {
+        str(condition): {
+            group: round(values[codes == code].mean(), 3)
+            for code, group in enumerate(groups)
+            if values[codes == code].notna().any()
+        }
+        for condition, values in differing.items()
+    }
 
 
 def _motion_design(cohort: Cohort) -> Design | None:

@@ -28,7 +28,7 @@ function numberColumns(runs) {
     { title: "Mean FD (mm)", value: (run) => run.mean_fd ?? run.listed_mean_fd, digits: 2, sides: ["high"], mayBeListed: true },
     { title: "Usable minutes", value: (run) => run.minutes, digits: 1, sides: ["low"] },
     { title: "Censored (%)", value: (run) => 100 * run.censored, digits: 1, sides: ["high"], leastGap: 100 * LEAST_GAP },
-    { title: "Parcels covered (%)", value: (run) => 100 * run.covered, digits: 1, sides: ["low"] },
+    { title: "Parcels with a signal (%)", value: (run) => 100 * run.covered, digits: 1, sides: ["low"] },
     ...[...measures].sort().map((measure) => (
       { title: `Split-half\u00a0r: ${measure}`, value: (run) => run.reliability[measure] ?? null, digits: 2, sides: ["low"] }
     )),
