@@ -8,6 +8,7 @@ from bids_app.version import __version__
 
 if TYPE_CHECKING:
     from bids_app.api.analysis import analyse
+    from bids_app.api.comparison import compare
     from bids_app.api.forecast import forecast
     from bids_app.api.images import atlas_parcels, extract
     from bids_app.api.networks import personal_networks
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from bids_app.api.trials import trial_betas
     from bids_app.api.voxels import voxel_series
     from bids_app.signals.run import BANDS
-    from bids_app.stats.compare import compare
     from bids_app.store.stored import find_stored
 
 __all__ = [
@@ -46,7 +46,7 @@ _HOMES = {
     "BANDS": "signals.run",
     "analyse": "api.analysis",
     "atlas_parcels": "api.images",
-    "compare": "stats.compare",
+    "compare": "api.comparison",
     "composite": "api.scales",
     "evaluate": "api.tools",
     "export": "api.tools",

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from threadpoolctl import ThreadpoolController
 
+from bids_app.api.arrays import checked_knees, checked_number, given_people
 from bids_app.api.images import space_of
 from bids_app.api.result import Analysis
 from bids_app.api.runs import denoised, given_run
@@ -19,7 +20,7 @@ from bids_app.models.inference import FEATURE_SETTINGS, Origin
 from bids_app.signals.signature import scan_signature
 from bids_app.workflows.analysis import analyse_run, cached_model
 
-_SEXES = ("female", "male")
+_OLDEST_YEARS = 130
 
 
 def analyse(
@@ -30,7 +31,7 @@ def analyse(
     mask: str | Path | None = None,
     confounds: ArrayLike | None = None,
     kept: ArrayLike | None = None,
-    knees: tuple[float, float] | None = None,
+    knees: ArrayLike | None = None,
     features: Sequence[str] = (),
     events: pd.DataFrame | str | Path | None = None,
     start_time: float = 0.0,
@@ -44,8 +45,9 @@ def analyse(
 
     Parameters
     ----------
-    series : (volumes, parcels), or the path of a NIfTI or CIFTI run
-        A column of NaN is an uncovered parcel. A table's named columns are matched by name.
+    series : (volumes, parcels), or the path of a table, or of a NIfTI or CIFTI run
+        A column of NaN is an uncovered parcel, and a row of NaN a censored volume. A table's
+        named columns are matched by name.
     repetition_time
         Seconds.
     atlas
@@ -55,7 +57,7 @@ def analyse(
     confounds : (volumes, k)
         Regressors to project out. Give them here and not beforehand: the knee fit allows for them.
     kept : (volumes,) bool
-        False for volumes to censor.
+        False for volumes to censor; or the positions from 0 of those to keep.
     knees
         Two cuts in Hz, in place of the run's own.
     features
@@ -79,13 +81,14 @@ def analyse(
     >>> result.outputs["regional"].values["reho"].shape
     (18,)
     """
-    if sex is not None and sex not in _SEXES:
-        raise InputError(f"sex is {sex!r}. Give {' or '.join(map(repr, _SEXES))}, or None.")
+    cutoffs_hz, start_time = checked_knees(knees), checked_number(start_time, "start_time")
+    age, sex = _age_and_sex(age, sex)
+    task = task and task.removeprefix("task-")
     network, needed, settings = None, [], {}
     if str(model).lower() != NO_MODEL:
         network = cached_model(str(model), read_card(model).checksum, device)
         needed, settings = [*network.features], network.settings.get(FEATURE_SETTINGS, {})
-    asked = [features] if isinstance(features, str) else features
+    asked = [features] if isinstance(features, str) else () if features is None else features
     chosen = choose_features([*asked, *needed], settings)
     keep_voxels = any(feature.needs_voxels for feature in chosen.values())
     extracted = given_run(series, repetition_time, atlas, mask, confounds, kept, keep_voxels)
@@ -102,9 +105,20 @@ def analyse(
             Origin("", task, age, "", signature, sex),
             {name: partial(own.of_run, extracted, context) for name, own in chosen.items()},
             regressors=extracted.regressors.to_numpy(float),
-            cutoffs_hz=knees,
+            cutoffs_hz=cutoffs_hz,
         )
     return Analysis.of(found)
+
+
+def _age_and_sex(age: object, sex: object) -> tuple[float | None, str | None]:
+    """As the cells of a participants table are read. What is missing is None."""
+    person = given_people(pd.DataFrame({"age": [age], "sex": [sex]}), "analyse")
+    known, years, words = person.cells.iloc[0].notna(), person.years(), person.sexes().dropna()
+    if known["age"] and not years.iloc[0] <= _OLDEST_YEARS:
+        raise InputError(f"age is {age!r}. Give it in years, or None.")
+    if known["sex"] and words.empty:
+        raise InputError(f"sex is {sex!r}. Give 'female' or 'male', or None.")
+    return next(iter(years), None), next(iter(words), None)
 
 
 def require_family(model: str | Path, wanted: str, result: str, made: str) -> None:

@@ -2,14 +2,17 @@
 
 import pandas as pd
 
-from bids_app.errors import InputError
+from bids_app.api.arrays import given_people
+from bids_app.cohort.people_table import ID_COLUMNS
+from bids_app.io.tables import find_column
 from bids_app.workflows.composite import Composite, combine_scales
 
 
 def composite(scales: pd.DataFrame) -> Composite:
     """One score from a table with a row for each person and a column for each scale.
 
-    It is their first factor, and rises with the first column. NaN is missing.
+    It is their first factor, and rises with the first column. NaN is missing, and a code
+    such as -999 is refused. A column `participant_id` becomes the index.
 
     Examples
     --------
@@ -21,10 +24,8 @@ def composite(scales: pd.DataFrame) -> Composite:
     ([0.9, 0.7, -0.7], (400,), ['high', 'low'])
     """
     table = pd.DataFrame(scales)
-    if others := list(table.select_dtypes(exclude="number")):
-        raise InputError(f"The column '{others[0]}' holds no numbers. Convert it, or leave it out.")
-    if table.columns.has_duplicates:
-        raise InputError("Two columns of scales have one name. Rename or remove one.")
-    if table.abs().eq(float("inf")).any(axis=None):
-        raise InputError("scales must be finite, or NaN where a value is missing.")
-    return combine_scales(table.astype(float))
+    if ids := find_column(table, ID_COLUMNS, "scales"):
+        table = table.set_index(ids)
+    people = given_people(table, "scales")
+    numbers = pd.DataFrame({name: people.numbers(name).to_numpy() for name in people.cells})
+    return combine_scales(numbers.set_axis(table.index).set_axis(table.columns, axis="columns"))

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from pandas.api.types import is_list_like
+import pandas as pd
+from pandas.api.types import is_bool, is_list_like
 
 from bids_app.cli.arguments import Parser
 from bids_app.cli.tools import add_commands
@@ -99,6 +100,9 @@ def _run(command: str, paths: Sequence[object], flags: Mapping[str, Any]) -> Non
 def _words(parser: Parser, flags: Mapping[str, Any]) -> Iterator[str]:
     for keyword, value in flags.items():
         name = keyword.removesuffix("_")
+        if isinstance(value, pd.DataFrame):
+            raise InputError(f"{keyword} is a table. Save it, and give the file's path.")
+        value = bool(value) if is_bool(value) else value
         if isinstance(value, Mapping):
             value = [f"{key}={_setting(own)}" for key, own in value.items()]
         if value is None or (value is False and parser.get_default(name) is False):
@@ -111,7 +115,7 @@ def _words(parser: Parser, flags: Mapping[str, Any]) -> Iterator[str]:
 
 def _setting(value: object) -> object:
     """`--set` spells truth as JSON does."""
-    return str(value).lower() if isinstance(value, bool) else value
+    return str(value).lower() if is_bool(value) else value
 
 
 def _listed(value: Any) -> list[object]:

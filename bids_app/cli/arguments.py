@@ -71,7 +71,8 @@ def bounded(kind: type, least: float, most: float = math.inf) -> Callable[[str],
                 return value
         noun = "a whole number" if kind is int else "a number"
         span = f"of {least:g} or more" if most == math.inf else f"from {least:g} to {most:g}"
-        raise argparse.ArgumentTypeError(f"'{text}' is not {noun} {span}")
+        wanted = noun if least == -math.inf else f"{noun} {span}"
+        raise argparse.ArgumentTypeError(f"'{text}' is not {wanted}")
 
     convert.__annotations__["return"] = kind
     return convert

@@ -112,6 +112,12 @@ def read_sheets(path: Path, key_columns: Collection[str]) -> list[Sheet]:
     return [Sheet("", split_text(path, read_text(path), key_columns))]
 
 
+def rows_of_frame(table: pd.DataFrame) -> Rows:
+    """The rows that a file of this table would have, with every digit of its numbers."""
+    lines = [table.columns, *table.astype(object).where(table.notna(), "n/a").to_numpy()]
+    return {number: [str(cell).strip() for cell in line] for number, line in enumerate(lines, 1)}
+
+
 def as_table(path: object, rows: Rows, text_columns: Collection[str] = ()) -> pd.DataFrame:
     """Rows under the first one's names. In `text_columns`, a word such as `NA` is a value."""
     header, *_ = rows.values() or [[]]

@@ -52,10 +52,10 @@ def test_every_feature_of_a_censored_task_run_is_the_commands(folder, tmp_path):
         (make_series(), {"features": "regonal"}, "Did you mean .?regional"),
         (make_series(), {"features": ["trials"]}, "needs `events`"),
         (make_series(), {"mask": "mask.nii.gz"}, "belongs to an image"),
-        (make_series(), {"sex": "F"}, "'female' or 'male'"),
+        (make_series(), {"sex": 2}, "'female' or 'male'"),
         (make_series(), {"model": "psnet-model"}, "lie on voxels"),
         ("bold.nii.gz", {}, "needs a `mask`"),
-        ("bold.nii.gz", {"mask": "mask.nii.gz", "kept": [True] * 99}, "99 of kept"),
+        ("bold.nii.gz", {"mask": "mask.nii.gz", "kept": [True] * 99}, r"kept has shape \(99,\)"),
     ],
 )
 def test_wrong_arguments_are_refused(folder, monkeypatch, series, options, message):

@@ -70,7 +70,7 @@ def test_the_composite_is_the_commands(scales, tmp_path):
 
 @pytest.mark.parametrize(
     ("column", "message"),
-    [("text", "holds no numbers"), (np.inf, "must be finite"), (1, "never varies")],
+    [("text", "has 'text' for row"), (np.inf, "has 'inf' for row"), (1, "never varies")],
 )
 def test_a_wrong_scale_is_refused(scales, column, message):
     with pytest.raises(bids_app.InputError, match=message):
