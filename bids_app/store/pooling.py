@@ -1,11 +1,13 @@
 """Which stored runs may be analysed together."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from bids_app.errors import InputError
+from bids_app.io.condition_names import require_one_spelling
 from bids_app.signals.passband import DRIFT_LIMIT
 from bids_app.store.record import RunRecord
 from bids_app.store.stored import StoredRun
@@ -27,6 +29,7 @@ def require_alike(runs: Sequence[StoredRun]) -> None:
                 "again for everyone with one setting and --overwrite, or select runs that agree."
             )
     _require_alike_features(records)
+    _require_one_spelling(records)
     oldest = min(records, key=lambda record: max(record.computations))
     newest = max(records, key=lambda record: min(record.computations))
     if not oldest.computations & newest.computations:
@@ -78,6 +81,16 @@ def _require_alike_features(records: list[RunRecord]) -> None:
                     "pooled. Select runs that agree, or run the participant level again for "
                     "everyone alike, with --overwrite."
                 )
+
+
+def _require_one_spelling(records: list[RunRecord]) -> None:
+    """A condition that some runs of a task spell otherwise would be tested in two halves."""
+    by_task: dict[str | None, dict[str, list[str]]] = defaultdict(dict)
+    for record in records:
+        conditions = [key for m in record.measures if m.against_zero for key in m.keys]
+        by_task[record.entities.get("task")][record.stem] = conditions
+    for conditions_by_run in by_task.values():
+        require_one_spelling(conditions_by_run)
 
 
 def _spell_differences(first: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
