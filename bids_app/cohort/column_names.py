@@ -47,6 +47,12 @@ def match_session(written: str, sessions: Collection[str]) -> str | None:
     return None
 
 
+def visit_number(label: str) -> int | None:
+    """The number in a label such as `02`, `T2` or `visit 2`."""
+    key = _visit_key(label)
+    return int(key) if key.isdecimal() else None
+
+
 def counts_from_zero(visits: Collection[str]) -> bool:
     """Whether one of the visits is number 0, so that visit 1 is the second."""
     return "0" in map(_visit_key, visits)
@@ -126,6 +132,6 @@ def _merge_spellings(
 
 
 def _visit_key(label: str) -> str:
-    key = column_key(label)
+    key = column_key(re.sub(r"_arm_\d+$", "", label))
     numbered = _NUMBERED_VISIT.fullmatch(key)
     return numbered[1] if numbered else re.sub(r"^(session|ses|visit|wave|timepoint)", "", key)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from bids_app.cohort.column_names import match_sessions
+from bids_app.cohort.column_names import match_session, match_sessions, visit_number
 from bids_app.cohort.people_table import (
     ID_COLUMNS,
     SESSION_COLUMNS,
@@ -294,18 +294,46 @@ def _table_entries(table: pd.DataFrame, people: _People) -> Iterator[_Entry]:
     known = [line for line, own in entries.items() if any(people.knows(e.label) for e in own)]
     others = table.drop(columns=[ids, *columns.values(), *filter(None, [reasons])])
     kept = _kept_lines(others, known, columns, people)
+    _refuse_unknown_labels(table.loc[known].drop(index=kept, errors="ignore"), columns, people)
     for line, row in table.iterrows():
         for entry in entries[line]:
             entry.is_kept = line in kept
             for key, column in columns.items():
-                if pd.notna(row[column]) and row[column].lower() not in ("all", "both", "*"):
-                    entry.entities[key] = _values(key, row[column])
+                if values := _values(key, row[column]):
+                    entry.entities[key] = values
             has_reason = reasons and pd.notna(row[reasons])
             yield replace(entry, reason=row[reasons]) if has_reason else entry
 
 
-def _values(key: str, cell: str) -> list[str]:
-    """The labels in a cell such as `ses-2`, `Run 1` or `1, 2`."""
+def _refuse_unknown_labels(
+    table: pd.DataFrame, columns: Mapping[str, str], people: _People
+) -> None:
+    """Refuse a run that is no number, or a visit that is not named in the way the sessions are.
+
+    Any other that matches nothing may be one that this analysis does not select.
+    """
+    kinds = {visit_number(session) is None for session in people.sessions}
+    for key in sorted({"ses", "run"} & {*columns}):
+        cells = {line: _values(key, cell) for line, cell in table[columns[key]].items()}
+        lines = {value: line for line, values in cells.items() for value in values}
+        for value, line in lines.items():
+            if key == "run":
+                is_clear = value.isdecimal()
+            elif match_session(value, people.sessions):
+                is_clear = value in match_sessions(lines, people.sessions)
+            else:
+                is_clear = value.startswith("ses-") or (visit_number(value) is None) in kinds
+            if not is_clear:
+                raise InputError(
+                    f"{people.path}: cannot tell which {columns[key]} '{value}' on line {line} is. "
+                    f"Write it as the files' names have it, such as {key}-01."
+                )
+
+
+def _values(key: str, cell: object) -> list[str]:
+    """The labels in a cell such as `ses-2`, `Run 1` or `1, 2`; none for `all`."""
+    if not isinstance(cell, str) or cell.lower() in ("all", "both", "*"):
+        return []
     values = re.split(r"(?i)\s*(?:[,;&+/]|\band\b)\s*", tidy(cell))
     prefix = rf"(?i)^{key}([-_ ]|(?=\d))"
     return [value if key == "ses" else re.sub(prefix, "", value) for value in values if value]
