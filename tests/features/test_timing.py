@@ -135,6 +135,7 @@ def test_a_series_of_unknown_origin_is_taken_as_it_is_and_that_is_said(tmp_path)
             0,
             False,
         ),
+        (NOT_CORRECTED | SLICES | {"sub-01/log/a/fmriprep.toml": "[workflow]"}, {}, 0.6, False),
         (SLICES, {}, 0.6, True),
         ({}, {}, 0, True),
     ],

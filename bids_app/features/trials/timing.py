@@ -188,7 +188,7 @@ class TimingRecords:
         raw = self._raw_metadata()
         middle = self._middle_slice(stated.get("SliceTiming") or raw.get("SliceTiming"))
         if corrected is None:
-            corrected = self._corrected_by_logs()
+            corrected = self._corrected_by_logs(middle is not None)
             if (
                 middle is None and raw
             ):  # The logs are of all tasks, and this one had no SliceTiming.
@@ -207,7 +207,7 @@ class TimingRecords:
                         return said[1] == "Applied"
         return None
 
-    def _corrected_by_logs(self) -> bool | None:
+    def _corrected_by_logs(self, has_slice_timing: bool) -> bool | None:
         """Whether runs with `SliceTiming` were corrected, by HALFpipe's or fMRIPrep's settings."""
         if self._tool == "HALFpipe":
             match _json(self.dataset.root.parent.parent / "spec.json"):
@@ -216,8 +216,9 @@ class TimingRecords:
         if self._fmriprep is None:
             return None
         logs = self._logs(self._fmriprep, "fmriprep.toml")
-        if _agreed("slicetiming" in str(log.get("ignore")) for log in logs):
-            return False
+        ignored = _agreed("slicetiming" in str(log.get("ignore")) for log in logs)
+        if ignored or (ignored is False and has_slice_timing):
+            return not ignored
         return _agreed("slice-time corrected" in text for text in _methods_texts(self._fmriprep))
 
     def _middle_slice(self, times: object) -> float | None:
