@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bids_app.api.arrays import checked_arrays
+from bids_app.api.arrays import checked_arrays, checked_number
 from bids_app.errors import InputError
 from bids_app.features.trials.betas import Scan, TrialBetas, fit_betas
 from bids_app.features.trials.estimators import ESTIMATORS
@@ -60,6 +60,8 @@ def trial_betas(
     >>> betas.trials.shape, betas.conditions["go"].shape, betas.correlation["go"].shape
     ((24, 20), (20,), (20, 20))
     """
+    repetition_time = checked_number(repetition_time, "repetition_time")
+    start_time = checked_number(start_time, "start_time")
     check_repetition_time(repetition_time, "repetition_time")
     for name, value, choices in (("estimator", estimator, ESTIMATORS), ("hrf", hrf, HRFS)):
         if value not in choices:

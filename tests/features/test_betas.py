@@ -237,6 +237,11 @@ def test_faulty_events_are_refused_with_the_cause(change, message):
         trial_betas(SERIES, 2, make_events().assign(**change))
 
 
+def test_an_accent_typed_in_two_ways_is_one_condition():
+    events = make_events().assign(trial_type=["arr\u00eat", "arre\u0302t"] * 12)
+    assert list(trial_betas(SERIES, 2, events).conditions) == ["arr\u00eat"]
+
+
 def test_too_many_trials_or_conditions_are_refused():
     many = pd.DataFrame({"onset": np.linspace(0, 290, 3001), "duration": 0})
     with pytest.raises(InputError, match="past the limit of 3,000"):

@@ -10,7 +10,7 @@ import pandas as pd
 from bids_app.errors import InputError, did_you_mean
 from bids_app.io.condition_names import spelling_key
 from bids_app.io.limits import refuse_above
-from bids_app.io.tables import as_numbers, as_table, find_column, read_table
+from bids_app.io.tables import as_numbers, as_table, find_column, read_table, rows_of_frame
 
 TRIAL_TYPE = "trial_type"
 #: The one condition of a table that names none.
@@ -93,9 +93,7 @@ def given_events(events: pd.DataFrame | str | Path, trial_column: str) -> Events
     """From a path, or from a table, whose cells are read as those of a file are."""
     if not isinstance(events, pd.DataFrame):
         return read_events(Path(events), trial_column)
-    cells = [events.columns, *events.astype(object).where(events.notna(), "").to_numpy()]
-    rows = {line: [str(cell).strip() for cell in row] for line, row in enumerate(cells, 1)}
-    return _events_of(as_table(Path("events"), rows), trial_column, "events")
+    return _events_of(as_table("events", rows_of_frame(events)), trial_column, "events")
 
 
 def _events_of(table: pd.DataFrame, trial_column: str, source: object) -> Events:
@@ -118,7 +116,8 @@ def _events_of(table: pd.DataFrame, trial_column: str, source: object) -> Events
             "the table, choose another --trial-column, or leave this task out with --task-id."
         )
     onsets = _onsets(column("onset")[named.index], source)
-    types = named[onsets.index]
+    # An accent may be one character or two, and looks the same.
+    types = named.groupby(named.str.normalize("NFC")).transform("first")[onsets.index]
     refuse_above(MAX_TRIALS, len(types), "trials", source)
     if types.nunique() > MAX_CONDITIONS:
         raise InputError(
