@@ -9,6 +9,7 @@ from functools import partial
 from markupsafe import Markup
 
 from bids_app.atlases.catalogue import load_atlas
+from bids_app.errors import InputError
 from bids_app.families.sections import family_sections
 from bids_app.features.registry import make_features
 from bids_app.inputs.layout import check_description, open_dataset
@@ -22,10 +23,9 @@ from bids_app.store.derivative import (
     start_output_dir,
 )
 from bids_app.store.stored import StoredRun, stored_in
-from bids_app.store.writer import mark_seen
 from bids_app.workflows.analysis import cached_model
 from bids_app.workflows.job import Job
-from bids_app.workflows.joint_scores import score_jointly
+from bids_app.workflows.joint_scores import needs_update, update_predictions
 from bids_app.workflows.one_run import process_run
 from bids_app.workflows.participant_options import ParticipantOptions
 from bids_app.workflows.planning import plan_jobs
@@ -86,7 +86,7 @@ def run_participant_level(
     analysed = [_result(job) for job in needed if job.name not in failures]
     _show_notices(analysed)
 
-    if reports := _missing_reports(jobs):
+    if reports := _unfinished_participants(jobs):
         with progress("Reports") as update:
             failures |= replace(scheduler, plugin=None).run(reports, update)
     listed_mean_fd = {job.name: job.listed_mean_fd for job in jobs}
@@ -143,10 +143,11 @@ def _show_notices(runs: Sequence[StoredRun]) -> None:
         logger.warning("%s%s: %s", first, f" and {len(others)} more" if others else "", notice)
 
 
-def _missing_reports(jobs: Sequence[Job]) -> dict[str, Callable[[], None]]:
+def _unfinished_participants(jobs: Sequence[Job]) -> dict[str, Callable[[], None]]:
+    """A task for each person who lacks a report, or whose predictions do not agree."""
     by_participant = defaultdict(list)
     for job in jobs:
-        if not report_path(job.output_dir, job.participant).exists() and job.record_path.exists():
+        if job.record_path.exists():
             by_participant[job.participant].append(job)
     return {
         f"sub-{participant}.html": partial(
@@ -155,24 +156,31 @@ def _missing_reports(jobs: Sequence[Job]) -> dict[str, Callable[[], None]]:
             {job.stem: job.listed_mean_fd for job in own},
         )
         for participant, own in by_participant.items()
+        if not _is_finished(own[0])
     }
 
 
-def _finish_participant(job: Job, listed_mean_fd: Mapping[str, float | None]) -> None:
-    """What needs all of the runs of the job's person, and then their report.
+def _is_finished(job: Job) -> bool:
+    if not report_path(job.output_dir, job.participant).exists():
+        return False
+    try:  # Without the lock, which an archived folder would refuse.
+        return job.model is None or not needs_update(job, _whole_runs(job))
+    except (InputError, FileNotFoundError):  # A job beside ours is replacing a run.
+        return False
 
-    A person with one run that the model has seen is seen in all.
-    """
+
+def _finish_participant(job: Job, listed_mean_fd: Mapping[str, float | None]) -> None:
+    """Update what needs all of the runs of the job's person, and then write their report."""
     output_dir, participant = job.output_dir, job.participant
     with participant_lock(output_dir, participant):
-        runs = [run for run in stored_in(output_dir / f"sub-{participant}") if run.is_whole()]
-        seen_by = {run.record.settings.model_checksum for run in runs if run.was_seen()}
-        for run in runs:
-            if run.record.settings.model_checksum in seen_by:
-                mark_seen(run)
-        score_jointly(job, runs)
-        if runs:
+        report_path(output_dir, participant).unlink(missing_ok=True)  # No page outlives a score.
+        if runs := _whole_runs(job):
+            update_predictions(job, runs)
             write_participant_report(output_dir, participant, runs, listed_mean_fd, _own_sections)
+
+
+def _whole_runs(job: Job) -> list[StoredRun]:
+    return [run for run in stored_in(job.output_dir / f"sub-{job.participant}") if run.is_whole()]
 
 
 def _own_sections(run: StoredRun) -> dict[str, Markup]:
