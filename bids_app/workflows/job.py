@@ -103,6 +103,11 @@ class Job:
             and not stored.record.is_outdated
             and not self._age_has_changed(stored.record.age)
             and self.sex in (None, stored.record.sex)
+            and all(
+                feature.is_current(self.dataset, self.files, stored)
+                for name, feature in self.keeping_features_of(stored).features.items()
+                if name in stored.record.features
+            )
         )
 
     def _confirming_sidecars(self, stored: StoredRun) -> list[Path]:
@@ -127,10 +132,6 @@ class Job:
     def missing_features(self, stored: StoredRun) -> list[str]:
         return [name for name in self.features if name not in stored.record.features]
 
-    def is_needed(self) -> bool:
-        stored = self.current_result()
-        return stored is None or bool(self.missing_features(stored))
-
     def note_time_stamps(self, stored: StoredRun) -> None:
         """After a copy, store the sources' new times, so that their content is read only once."""
         if not any(source.was_touched(self.dataset) for source in stored.record.sources):
@@ -146,8 +147,12 @@ class Job:
         earlier = self.dataset.path(record.sources[0].uri)
         if earlier and earlier != self.files.data.path and earlier.exists():
             differences.append(f"{self.files.data.path.name} against {earlier.name}")
-        for name in self.features.keys() & record.features.keys():
-            wanted = json.loads(json.dumps(asdict(self.features[name])))
-            if wanted != record.features[name]:
-                differences.append(f"{name} with {wanted} against {record.features[name]}")
+        made = make_features(record.features)  # A setting that a record lacks has its default.
+        for name in sorted(self.features.keys() & made.keys()):
+            ours, theirs = (json.loads(json.dumps(asdict(f[name]))) for f in (self.features, made))
+            differences += [
+                f"{name} with the {key.replace('_', ' ')} {ours[key]} against {theirs[key]}"
+                for key in ours
+                if ours[key] != theirs[key]
+            ]
         return differences
