@@ -1,6 +1,6 @@
 """Reading any `_relmat.h5` file, and exporting its matrices as labelled tables."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import h5py
@@ -32,10 +32,8 @@ def export_folder(
 ) -> list[Path]:
     """Export every file below `root` to the same place below `folder`, with the bands it has."""
     written = []
-    for path in sorted(root.rglob("*_relmat.h5")):
+    for path in list(_matrix_files(root)):
         place = path.relative_to(root)
-        if any(part.startswith(".") for part in place.parts):  # Unfinished work.
-            continue
         own = [band for band in bands if band in read_matrices(path)[0]] if bands else None
         if own != []:
             written += export_matrices(path, own, folder / place.parent, overwrite)
@@ -43,6 +41,15 @@ def export_folder(
         wanted = f" with the band {' or '.join(bands)}" if bands else ""
         raise InputError(f"{root}: holds no _relmat.h5 file{wanted}. Give an output folder.")
     return written
+
+
+def _matrix_files(folder: Path) -> Iterator[Path]:
+    """Hidden work is unfinished. Unlike `rglob`, this raises for a folder that may not be read."""
+    for path in sorted(path for path in folder.iterdir() if not path.name.startswith(".")):
+        if path.name.endswith("_relmat.h5"):
+            yield path
+        elif path.is_dir() and not path.is_symlink():
+            yield from _matrix_files(path)
 
 
 def export_matrices(
