@@ -1,16 +1,29 @@
 import numpy as np
 
+from bids_app.cli import forecast_demo
 from bids_app.cli.tools import main
 from bids_app.examples.simulation import PLANTED_BAND, PLANTED_EDGES
 from bids_app.store.stored import find_stored
 from containers.expected_files import differences
 from tests.builders import contents, read_tsv
+from tests.validator import assert_valid_bids
 
 
 def test_the_demo_writes_the_expected_files_and_ends_with_the_report(demo):
     changes = differences("mbbn", demo.output.parent)
     assert not changes, changes
     assert demo.printed.split()[-1] == str(demo.output / "group" / "group" / "report.html")
+
+
+def test_the_demos_output_is_valid_bids(demo):
+    assert_valid_bids(demo.output)
+
+
+def test_the_forecast_demos_output_is_valid_bids(tmp_path, monkeypatch):
+    monkeypatch.setattr(forecast_demo, "TRAINING_PEOPLE", range(1, 7))
+    monkeypatch.setattr(forecast_demo, "NEW_PEOPLE", range(101, 109))
+    assert main(["demo", str(tmp_path), "--system", "boldcast", "--nprocs", "1"]) == 0
+    assert_valid_bids(tmp_path / "mbbn")
 
 
 def test_the_strongest_edges_are_the_planted_ones_in_the_planted_band(demo):

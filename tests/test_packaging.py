@@ -1,4 +1,4 @@
-"""The files that build, describe and publish mbbn, and its output as a BIDS dataset."""
+"""The files that build, describe and publish mbbn."""
 
 import json
 import os
@@ -29,8 +29,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
 def run(program, *words):
     command = [Path(sys.executable).with_name(program), *words]
-    offline = os.environ | {"DENO_NO_UPDATE_CHECK": "1"}
-    done = subprocess.run(command, cwd=ROOT, env=offline, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -117,9 +116,3 @@ def test_the_images_pin_every_dependency():
 
 def test_the_citation_has_this_version():
     assert yaml.safe_load((ROOT / "CITATION.cff").read_text())["version"] == __version__
-
-
-def test_the_demos_output_is_valid_bids(demo):
-    report = json.loads(run("bids-validator-deno", "--json", demo.output))
-    assert [issue for issue in report["issues"]["issues"] if issue["severity"] == "error"] == []
-    assert report["summary"]["totalFiles"] > 0

@@ -17,21 +17,15 @@ from bids_app.version import __version__
 _GENERATOR = "mbbn"
 _DESCRIPTION = "dataset_description.json"
 _ABANDONED_SECONDS = 3600
-# BIDS has no names for these yet. They follow its drafts and XCP-D.
+# What BIDS 1.11 has no name for. The entity `stat` and its suffixes follow BIDS's drafts and XCP-D.
+# Names end with `atlas`, which BIDS puts before `res`; and it allows `cohort` only in templates.
 _BIDSIGNORE = """\
-*.html
-logs/
-group
-*_timeseries.*
-*_relmat.*
-*_bold.*
-*_values.*
-*_table.*
-*_trials.*
-*_arrays.*
-*_probseg.*
-*_boldmap.*
-*_dseg.*
+/*.html
+/group
+*_stat-*
+*_res-*
+*_cohort-*
+*_design.*
 *_spectrum.*
 *_volumes.*
 *_prediction.json
@@ -64,15 +58,15 @@ def _is_ours(path: Path) -> bool:
 def start_output_dir(output_dir: Path, dataset: Dataset) -> None:
     """Describe the dataset if it is new, and clear away what killed jobs left at its top."""
     path = output_dir / _DESCRIPTION
+    _ignore_our_files(output_dir)
     if not path.exists():
-        _ignore_our_files(output_dir)
         links = {
             name: os.path.relpath(folder.resolve(), output_dir.resolve())
             for name, folder in dataset.links.items()
         }
         description = {
             "Name": "mbbn",
-            "BIDSVersion": "1.10.0",
+            "BIDSVersion": "1.11.0",
             "DatasetType": "derivative",
             "GeneratedBy": [{"Name": _GENERATOR, "Version": __version__}],
             "DatasetLinks": links,
@@ -80,7 +74,6 @@ def start_output_dir(output_dir: Path, dataset: Dataset) -> None:
         }
         write_json(path, description)
     elif (description := read_json(path))["FormatVersion"] < FORMAT_VERSION:
-        _ignore_our_files(output_dir)
         write_json(path, description | {"FormatVersion": FORMAT_VERSION})
     for partial in output_dir.glob(f"{PARTIAL_PREFIX}*"):
         with suppress(FileNotFoundError):  # Its job has finished in the meantime.
@@ -89,9 +82,12 @@ def start_output_dir(output_dir: Path, dataset: Dataset) -> None:
 
 
 def _ignore_our_files(output_dir: Path) -> None:
+    """Add the patterns that `.bidsignore` lacks, unless the folder is a read-only archive."""
     path = output_dir / ".bidsignore"
     earlier = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
-    write_text(path, "\n".join(dict.fromkeys([*earlier, *_BIDSIGNORE.splitlines()])) + "\n")
+    missing = [pattern for pattern in _BIDSIGNORE.splitlines() if pattern not in earlier]
+    if missing and (os.access(output_dir, os.W_OK) or not output_dir.exists()):
+        write_text(path, "\n".join([*earlier, *missing]) + "\n")
 
 
 def linked_dataset(output_dir: Path) -> Dataset | None:

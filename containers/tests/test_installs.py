@@ -12,6 +12,7 @@ import pytest
 
 from bids_app.cli.demo import SYSTEMS
 from containers.tests.harness import ROOT, assert_expected_files, run
+from tests.validator import assert_valid_bids
 
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 # Compiling every module of PyTorch and SciPy takes longer than the demos that import a few.
@@ -52,6 +53,8 @@ def test_the_install_holds_every_file_of_the_package(installed):
 def test_the_demo_runs(installed, folder, system):
     done = run(installed / "mbbn-tools", "demo", "--system", system, cwd=folder, env=ENVIRONMENT)
     assert_expected_files(system, folder / "mbbn-demo")
+    for output in folder.glob("mbbn-demo/*mbbn"):
+        assert_valid_bids(output)
     assert (folder / done.stdout.splitlines()[-1]).is_file()
     assert "Warning:" not in done.stdout  # Python's, from a library.
 

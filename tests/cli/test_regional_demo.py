@@ -1,6 +1,7 @@
 from bids_app.cli import regional_demo
 from bids_app.store.stored import find_stored
 from tests.trainees import tools
+from tests.validator import assert_valid_bids
 
 
 def test_the_demo_trains_a_model_that_tells_new_patients_apart(tmp_path, monkeypatch, capsys):
@@ -12,3 +13,4 @@ def test_the_demo_trains_a_model_that_tells_new_patients_apart(tmp_path, monkeyp
     assert min(scores[1::2]) > max(scores[::2])
     assert "than the reference cohort" in (tmp_path / "mbbn" / "sub-101.html").read_text()
     assert "Regional measures" in (tmp_path / "mbbn/group/group/report.html").read_text()
+    assert_valid_bids(tmp_path / "mbbn")
