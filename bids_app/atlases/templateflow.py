@@ -12,10 +12,14 @@ _SIZES = (100, 200, 300, 400, 500, 600, 800, 1000)  # TemplateFlow has no 700 or
 SCHAEFER = {f"Schaefer{size}": f"{size}Parcels17Networks" for size in _SIZES}
 
 
+def templateflow_home() -> Path:
+    """Importing `templateflow` would write to this folder, which a compute node may not allow."""
+    return Path(os.environ.get("TEMPLATEFLOW_HOME", user_cache_dir("templateflow")))
+
+
 def schaefer_files(name: str, space: str) -> tuple[Path, Path]:
     """The image and the table of one template. Empty files are TemplateFlow's placeholders."""
-    # Importing `templateflow` would write to this folder, which a compute node may not allow.
-    home = Path(os.environ.get("TEMPLATEFLOW_HOME", user_cache_dir("templateflow")))
+    home = templateflow_home()
     folder = home / f"tpl-{space}"
     ending = f"atlas-Schaefer2018_desc-{SCHAEFER[name]}_dseg"
     table = folder / f"tpl-{space}_{ending}.tsv"

@@ -1,5 +1,6 @@
 """`--features regional` through the commands, on each kind of input."""
 
+import hashlib
 import json
 
 import nibabel as nib
@@ -12,6 +13,7 @@ from scipy import signal
 
 import bids_app
 from bids_app.atlases import volume
+from bids_app.features.regional.neighbours import fslr_triangles
 from bids_app.store.pooling import require_alike
 from bids_app.store.stored import find_stored
 from tests import builders
@@ -143,11 +145,11 @@ def test_cifti_has_reho_in_the_subcortex_and_with_surfaces_on_the_cortex(study, 
     near = [*on_strip, *in_cube, *(41 + own for own in on_strip)]
     expected = plain_measures(series, np.empty((150, 0)), near, 2)
 
-    def write_surface(name, size):
+    def write_surface(name, size, person="sub-01"):
         triangles = (np.arange(size - 2)[:, None] + np.arange(3)).astype(np.int32)
-        (anat := study.dataset / "sub-01" / "anat").mkdir(exist_ok=True)
+        (anat := study.dataset / person / "anat").mkdir(parents=True, exist_ok=True)
         image = GiftiImage(darrays=[GiftiDataArray(triangles, "triangle")])
-        image.to_filename(anat / f"sub-01_{name}.surf.gii")
+        image.to_filename(anat / f"{person}_{name}.surf.gii")
 
     write_surface("hemi-L_space-fsLR_desc-reg_sphere", 99)
     _, sidecar = regional(study, "--denoise-strategy", "none")
@@ -156,7 +158,7 @@ def test_cifti_has_reho_in_the_subcortex_and_with_surfaces_on_the_cortex(study, 
     np.testing.assert_allclose(reho, np.where(axis.volume_mask, expected["reho"], np.nan), 1e-3)
 
     for side in "LR":
-        write_surface(f"hemi-{side}_space-fsLR_den-32k_midthickness", 30)
+        write_surface(f"hemi-{side}_space-fsLR_den-32k_midthickness", 30, "sub-02")
     table, sidecar = regional(study, "--denoise-strategy", "none")
     assert sidecar["NotComputed"] == {}
     for key, values in expected.items():
@@ -167,6 +169,25 @@ def test_cifti_has_reho_in_the_subcortex_and_with_surfaces_on_the_cortex(study, 
     write_surface("hemi-R_space-fsLR_den-32k_midthickness", 31)
     assert participant(study, "--denoise-strategy", "none") != 0
     assert "no mesh of 30 vertices" in capsys.readouterr().err
+
+
+def test_the_fslr_32k_mesh_is_the_published_one():
+    """The checksum is that of the sorted triangles of the HCP's S1200 surfaces, left and right."""
+    triangles = np.unique(np.sort(fslr_triangles(), axis=1), axis=0).astype("<i8")
+    assert hashlib.sha256(triangles.tobytes()).hexdigest().startswith("1a2286052985cd62")
+
+
+def test_the_fslr_32k_cortex_has_reho_without_any_surface(study, tmp_path):
+    # The first corner of the icosahedron with its five neighbours, and a vertex far from them.
+    axis = BrainModelAxis.from_surface([0, 12, 68, 1720, 3372, 11800, 9000], 32492, "cortex_left")
+    series = builders.make_series(parcels=7).astype(np.float32)
+    study.atlas = write_dlabel(tmp_path, axis, np.array([1, 2, 2, 3, 3, 3, 3]))
+    stem = builders.func_stem(study.dataset, "sub-01_task-rest")
+    write_tsv(f"{stem}_desc-confounds_timeseries.tsv", builders.make_confounds())
+    write_dtseries(f"{stem}_space-fsLR_den-91k_bold.dtseries.nii", axis, series)
+    table, _ = regional(study, "--denoise-strategy", "none")
+    expected = plain_measures(series, np.empty((150, 0)), [np.arange(6)] * 7, 2)["reho"][0]
+    assert table["reho"][0] == pytest.approx(expected, 1e-3)
 
 
 def test_the_group_level_finds_a_planted_parcel_whatever_the_units_and_lengths(study):

@@ -1,7 +1,7 @@
 """`--features regional`: the three maps and the parcel table of a run."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -14,9 +14,9 @@ from bids_app.features.base import Context, Feature, FeatureInput
 from bids_app.features.regional import description
 from bids_app.features.regional.bands import HIGHEST_HZ, KEYS, LOWEST_HZ, MAPS, Bins, choose_bins
 from bids_app.features.regional.neighbours import voxel_neighbours
-from bids_app.features.regional.surfaces import find_surfaces, grayordinate_neighbours
+from bids_app.features.regional.surfaces import find_surfaces, grayordinate_neighbours, lacks_mesh
 from bids_app.features.regional.values import has_unit_variance, regional_values
-from bids_app.inputs.extracted import ExtractedRun
+from bids_app.inputs.extracted import ExtractedRun, is_standardised
 from bids_app.inputs.layout import Dataset
 from bids_app.inputs.listing import RunFiles
 from bids_app.measures import Output
@@ -29,8 +29,8 @@ from bids_app.store.stored import StoredRun
 
 _NO_VOXELS = "ReHo needs neighbouring voxels, and the input holds parcel means."
 _NO_SURFACE = (
-    "ReHo on the cortex needs the person's fsLR surfaces "
-    "(anat/*_hemi-L_space-fsLR_den-32k_*.surf.gii, and R), which the dataset lacks."
+    "ReHo on a cortex other than fsLR 32k needs fsLR surfaces of that density: anyone's "
+    "anat/*_hemi-L_space-fsLR_den-59k_*.surf.gii (and R), or those in TemplateFlow's folder."
 )
 
 
@@ -41,14 +41,30 @@ class Regional(Feature):
     def sources(self, dataset: Dataset, files: RunFiles) -> list[Path]:
         return list(find_surfaces(dataset, files).values())
 
+    def is_current(self, dataset: Dataset, files: RunFiles, stored: StoredRun) -> bool:
+        """Not if it lacks a mesh that is known by now, or has the ALFF of z-scored series."""
+        if not stored.measure(description.NAME):
+            return True
+        table = stored.output(description.NAME)
+        reasons = table.sidecar["NotComputed"]
+        if "fsLR surfaces" in reasons.get("reho", ""):
+            is_built_in = reasons["reho"] != _NO_SURFACE  # Only 0.2.0 words it otherwise.
+            return not is_built_in and len(find_surfaces(dataset, files, anyones=True)) < 2
+        if table.measure.units != description.PARCEL_MEANS or "Standardised" in table.sidecar:
+            return True
+        run = stored.run()
+        return not is_standardised(run.series, run.kept)
+
     def compute(self, given: FeatureInput) -> list[Output]:
-        context = Context(surfaces=find_surfaces(given.dataset, given.files))
-        return self.of_run(given.extracted, context, given.banded)
+        voxels = given.extracted.voxels
+        anyones = voxels is not None and lacks_mesh(voxels.layout, {})
+        surfaces = find_surfaces(given.dataset, given.files, anyones)
+        return self.of_run(given.extracted, Context(surfaces=surfaces), given.banded)
 
     def of_run(self, extracted: ExtractedRun, context: Context, banded: BandedRun) -> list[Output]:
         bins = _bins(extracted, banded)
         if extracted.voxels is None:
-            return [_of_parcel_means(banded, bins)]
+            return [_of_parcel_means(banded, bins, extracted.standardised)]
         regressors = extracted.regressors.to_numpy(float)
         return _of_voxels(banded, extracted.voxels, regressors, context.surfaces, bins)
 
@@ -73,10 +89,11 @@ def _bins(extracted: ExtractedRun, banded: BandedRun) -> Bins:
     return choose_bins(run.kept, run.repetition_time, banded.cutoffs_hz, pass_band, standardised)
 
 
-def _of_parcel_means(banded: BandedRun, bins: Bins) -> Output:
+def _of_parcel_means(banded: BandedRun, bins: Bins, standardised: bool) -> Output:
     run = banded.run
     values = regional_values(run.series, np.empty((len(run.kept), 0)), run.kept, bins)
-    return _table(banded, description.PARCEL_MEANS, values, bins.undefined | {"reho": _NO_VOXELS})
+    table = _table(banded, description.PARCEL_MEANS, values, bins.undefined | {"reho": _NO_VOXELS})
+    return replace(table, sidecar={**table.sidecar, "Standardised": standardised})
 
 
 def _of_voxels(
@@ -90,7 +107,7 @@ def _of_voxels(
     if isinstance(voxels.layout, BrainModelAxis):
         source = description.GRAYORDINATES
         neighbours = grayordinate_neighbours(voxels.layout, surfaces)
-        if voxels.layout.nvertices.keys() - surfaces.keys():
+        if lacks_mesh(voxels.layout, surfaces):
             causes["reho"] = _NO_SURFACE
     else:
         source, neighbours = description.VOXELS, voxel_neighbours(mask_indices(voxels.layout))
