@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bids_app.api.arrays import checked_arrays
+from bids_app.api.arrays import checked_arrays, checked_knees, checked_number
 from bids_app.atlases.voxels import Voxels, mask_indices
 from bids_app.errors import InputError
 from bids_app.features.regional.bands import NO_AMPLITUDE, choose_bins
@@ -50,6 +50,7 @@ def regional_measures(
     >>> regional_measures(bold, 2.0, np.ones((5, 6, 7)))["reho"].shape
     (5, 6, 7)
     """
+    repetition_time = checked_number(repetition_time, "repetition_time")
     check_repetition_time(repetition_time, "repetition_time")
     series, voxels = np.asarray(bold), None
     inside = np.asarray(0 if mask is None else mask) > 0
@@ -61,8 +62,7 @@ def regional_measures(
             f"bold has shape {series.shape}, and mask {inside.shape} with {inside.sum()} voxels. "
             "Give (x, y, z, volumes) with a mask on that grid, or (volumes, columns) without one."
         )
-    if knees and not 0 < knees[0] < knees[1]:
-        raise InputError(f"knees are {knees}. Give two rising frequencies in Hz.")
+    knees = checked_knees(knees)
     _, regressors, usable = checked_arrays(series[:, :0], confounds, kept)
     rows = kept_span(usable)
     standardised = has_unit_variance(series, usable)

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import re
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 
 def add_commands(subparsers: Any) -> None:
-    summary = "make a time-series dataset from a folder of CSV, TSV, .1D, .npy or .mat files"
+    summary = "make a time-series dataset from a folder of text, .npy, .mat or .ptseries.nii files"
     parser = subparsers.add_parser("import-series", help=summary, description=summary)
     parser.add_argument(
         "source", type=existing_folder, metavar="FOLDER", help="holds a file for each run"
@@ -49,7 +50,13 @@ def add_commands(subparsers: Any) -> None:
     parser.add_argument(
         "--parcels-in",
         choices=["columns", "rows"],
-        help="needed only if a file has as many volumes as the atlas has parcels",
+        help="needed if the files do not name their parcels, and their shape leaves it open",
+    )
+    parser.add_argument(
+        "--columns",
+        type=_column_range,
+        metavar="FIRST-LAST",
+        help="the atlas's columns, counted from 1, in files with several atlases side by side",
     )
     parser.add_argument(
         "--variable", metavar="NAME", help="the array to take from .mat files that have several"
@@ -58,6 +65,13 @@ def add_commands(subparsers: Any) -> None:
         "--overwrite", action="store_true", help="replace an earlier import of this atlas"
     )
     parser.set_defaults(run=run_import)
+
+
+def _column_range(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d{1,5})[-:~](\d{1,5})", text)
+    if not match or not 0 < int(match[1]) < int(match[2]):
+        raise argparse.ArgumentTypeError(f"'{text}' is no range of columns, such as 229-428.")
+    return int(match[1]), int(match[2])
 
 
 def run_import(args: argparse.Namespace) -> int:
@@ -69,7 +83,7 @@ def run_import(args: argparse.Namespace) -> int:
     path, pairs = next(iter(runs.items()))
     people = len({own["sub"] for own in runs.values()})
     logger.info(
-        "%s holds %d runs of %d people. For example, %s is now %s.",
+        "%s holds the series of %d files, from %d people. For example, %s is now %s.",
         *(args.output, len(runs), people, path.name, join(pairs)),
     )
     return 0

@@ -10,6 +10,8 @@ from bids_app.inputs.listing import Listing, RunFiles
 from bids_app.inputs.variants import choose_variant
 from bids_app.io.names import Name, join
 
+_DENOISED_BY_XCPD = {"denoised", "denoisedSmoothed", "interpolated", "residual"}
+
 
 def image_runs(listing: Listing, spaces: Spaces) -> tuple[list[RunFiles], dict[str, str]]:
     """Each run once, in its best space; and by name, why a scan has no image to analyse."""
@@ -125,6 +127,30 @@ def _no_fitting_image(folder: Path, files: Sequence[Name], spaces: Spaces) -> st
     ]
     wanted = ":".join([" or ".join(spaces.names), *map("-".join, spaces.modifiers.items())])
     option = "--cifti-output" if spaces.cifti else f"--output-spaces {spaces.names[0]}"
+    # Images that were processed further, such as `desc-denoised`, are never analysed.
+    further = {n.pairs.get("desc", "preproc") for n in files if n.suffix == "bold"} - {"preproc"}
+    images = [name for name in images if name.pairs.get("desc") not in further]
+    is_derived = any(name.pairs.keys() & {"space", "desc"} for name in images)
+    if not is_derived and (
+        further & _DENOISED_BY_XCPD or any(name.suffix == "outliers" for name in files)
+    ):
+        return (
+            f"{folder}: is XCP-D's output, but has no parcel series (*_timeseries.tsv). Run XCP-D "
+            "with --atlases, or give the fMRIPrep output that it read."
+        )
+    if not is_derived and any(name.suffix == "relmat" for name in files):
+        return (
+            f"{folder}: has connectivity matrices but no parcel series (*_timeseries.tsv), which "
+            "a spectrum needs. Copy those too, or give fMRIPrep's output."
+        )
+    in_space = [name for name in files if name.suffix == "bold" and spaces.rank(name) is not None]
+    if described := sorted(further & {name.pairs.get("desc") for name in in_space}):
+        return (
+            f"{folder}: its BOLD images in {wanted} are desc-{' and desc-'.join(described)}, which "
+            "were processed further, and mbbn denoises the desc-preproc image itself. Give "
+            f"fMRIPrep's output with that image ({option}), or extract parcel series from these "
+            "and convert them with `mbbn-tools import-series`."
+        )
     if not images and any(
         n.suffix == "boldref" or n.pairs.get("desc") == "confounds" for n in files
     ):
@@ -132,7 +158,12 @@ def _no_fitting_image(folder: Path, files: Sequence[Name], spaces: Spaces) -> st
             f"{folder}: has other outputs of fMRIPrep but no preprocessed BOLD, as after a crash "
             f"or --level minimal. Run fMRIPrep again with --level full {option}."
         )
-    if not any(name.pairs.keys() & {"space", "desc"} for name in images):
+    if not is_derived and further:
+        return (
+            f"{folder}: has only BOLD images that were processed further (desc-{min(further)}). "
+            "Give fMRIPrep's output, with its desc-preproc images."
+        )
+    if not is_derived:
         return (
             f"{folder}: has no preprocessed run. Give fMRIPrep's output folder, a raw dataset with "
             "one under derivatives/, or a dataset of *_atlas-<A>_stat-mean_timeseries.tsv."

@@ -37,8 +37,7 @@ def read_image_run(
     checksum: Checksum | None = None,
 ) -> ExtractedRun:
     """Check all that is cheap to check, then stream the image, which fills in its `checksum`."""
-    path, geometry = files.data.path, atlas.geometry
-    assert geometry is not None
+    path, geometry = files.data.path, atlas.image_geometry
     cifti = isinstance(geometry, CiftiAtlas)
     image: Any = open_dtseries(path) if cifti else open_image(path, 4)
     volumes = image.shape[0 if cifti else 3]

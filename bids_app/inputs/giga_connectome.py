@@ -39,10 +39,11 @@ def read_coverage(labels_path: Path, mask_path: Path, columns: pd.Index) -> pd.S
 def has_z_scored_voxels(generator: str, metadata: dict[str, Any], series: np.ndarray) -> bool:
     """Whether these are giga_connectome's series, which are means of z-scored voxels.
 
-    Converters write its sidecar for other tools' series too, but those keep their baseline.
+    HALFpipe and converters write the same keys, but their series keep a baseline.
     """
     if generator.startswith("giga_connectome"):
         return True
-    if metadata.keys().isdisjoint(("ConfoundRegressors", SCRUBBED)) or not series.size:
+    is_like_its_sidecar = metadata.keys() & {"ConfoundRegressors", SCRUBBED}
+    if not is_like_its_sidecar or "Setting" in metadata or not series.size:
         return False
     return not (np.abs(series.mean(axis=0)) > series.std(axis=0)).any()

@@ -9,11 +9,12 @@ from bids_app.io.names import join
 
 # By BIDS entity, in their order, the field of `--pattern`.
 FIELDS = {"sub": "subject", "ses": "session", "task": "task", "run": "run"}
+# The participant comes last, since its label may hold hyphens and would take in `-run-1`.
 _SPELT_OUT = {
-    "sub": r"sub-([a-z0-9+-]+)",
     "ses": r"(?:ses-|(?:ses|session|visit)[-_]?(?=\d))([a-z0-9]+)",
     "task": r"task-([a-z0-9]+)",
     "run": r"run[-_]?(\d+)",
+    "sub": r"sub-([a-z0-9+-]+)",
 }
 _LONG_NUMBER = re.compile(r"\d{4,7}")  # Eight digits may be a date.
 _EXAMPLE = "--pattern '{subject}_run{run}.csv'"
@@ -73,7 +74,7 @@ def _guess_entities(folder: Path, relative: Sequence[str]) -> list[dict[str, str
     for name in relative:
         rest, entities = name.rpartition(".")[0], {}
         for key, spelling in _SPELT_OUT.items():
-            word = re.compile(rf"(?<![a-z]){spelling}", re.IGNORECASE)
+            word = re.compile(rf"(?<![a-z])(?<!sub-){spelling}", re.IGNORECASE)
             if values := word.findall(rest):
                 entities[key], rest = values[-1], word.sub("", rest)
         found.append(entities)
@@ -88,6 +89,18 @@ def _guess_entities(folder: Path, relative: Sequence[str]) -> list[dict[str, str
                 f"Say so, as in {_EXAMPLE}."
             )
         entities.setdefault("sub", "".join(candidates))
+    labels: dict[str, str] = {}
+    for name, entities in zip(relative, found, strict=True):
+        label = entities["sub"].strip("-")
+        number = label.partition("-")[0]
+        if (
+            re.fullmatch(r"(?i)(sub(j|ject)?)?\d+", number)
+            and labels.setdefault(number, label) != label
+        ):
+            raise InputError(
+                f"{folder / name}: '{labels[number]}' and '{label}' may be two people, or two "
+                f"scans of {number}. Say which, as in --pattern 'sub-{{subject}}-{{session}}.csv'."
+            )
     return found
 
 

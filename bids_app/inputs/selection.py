@@ -62,7 +62,9 @@ class Selection:
 
 def functional_folders(participant_folder: Path) -> list[Path]:
     """The `func` folders of one participant, with or without sessions."""
-    return sorted([*participant_folder.glob("func"), *participant_folder.glob("ses-*/func")])
+    parents = [participant_folder, *participant_folder.glob("ses-*")]
+    # Unlike `glob`, `is_dir` raises where a folder may not be entered.
+    return sorted(parent / "func" for parent in parents if (parent / "func").is_dir())
 
 
 def _labels(words: Iterable[str], prefix: str) -> tuple[str, ...]:

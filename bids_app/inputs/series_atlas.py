@@ -7,6 +7,7 @@ from bids_app.atlases.catalogue import ATLAS_EXTENSIONS, known_atlas, load_atlas
 from bids_app.atlases.spaces import is_adult_mni, space_of
 from bids_app.errors import InputError, did_you_mean
 from bids_app.inputs import halfpipe
+from bids_app.inputs.series_columns import as_in_atlas
 from bids_app.inputs.timeseries import read_series_table
 from bids_app.io.names import Name, match_atlas
 
@@ -38,7 +39,8 @@ def find_series_atlas(root: Path, table: Name, given: str | None) -> str | None:
     if known := known_atlas(label):
         # Others use these labels too, for parcels with other names and in another order.
         with suppress(InputError):
-            if {*read_series_table(table)} <= {*load_atlas(known).parcels.names}:
+            parcels = load_atlas(known).parcels
+            if {*as_in_atlas(read_series_table(table).columns, parcels)} <= {*parcels.names}:
                 return known
     return None
 

@@ -1,6 +1,8 @@
 """Which column of a table of series is which parcel."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +19,19 @@ _TIME_COLUMNS = re.compile(r"(time|timepoint|t|tr|volume|vol|frame|scan|onset|in
 def counts_time(table: pd.DataFrame, name: str) -> bool:
     """Whether a column is named like a clock or a row number, and only ever rises."""
     return bool(_TIME_COLUMNS.fullmatch(column_key(name)) and (np.diff(table[name]) > 0).all())
+
+
+def as_in_atlas(names: Iterable[str], parcels: Parcels) -> list[str]:
+    """The atlas's spelling of each name that fits just one parcel but for case and punctuation."""
+    spellings: dict[str, list[str]] = defaultdict(list)
+    for name in parcels.names:
+        spellings[column_key(name)].append(name)
+    exact, spelt = set(parcels.names), list(names)
+    for position, name in enumerate(spelt):
+        if name not in exact and not (key := column_key(name)).isdecimal():
+            fitting = spellings[key]
+            spelt[position] = fitting[0] if len(fitting) == 1 and fitting[0] not in spelt else name
+    return spelt
 
 
 def match_columns(
@@ -41,7 +56,7 @@ def match_columns(
     if parcels is None:
         return replace(Parcels.numbered(names), networks=infer_networks(names, None)), names
     count = len(parcels.names)
-    if len(table) == count != len(names) and not set(names) <= set(parcels.names):
+    if len(table) == count != len(names) and not {*as_in_atlas(names, parcels)} <= {*parcels.names}:
         raise InputError(
             f"{path}: has {count} rows, as many as the atlas has parcels, and {len(names)} "
             "columns. Give each parcel a column, or convert it with `mbbn-tools import-series`."
@@ -65,13 +80,14 @@ def _by_name_or_id(path: object, table: pd.DataFrame, parcels: Parcels) -> list[
         unused = [ids[key] for key in ids.keys() - by_id.keys()]
         if table[unused].isna().all(axis=None):
             return [ids[key] for key in by_id]
-    if unknown := [column for column in table.columns if column not in names]:
+    columns = dict(zip(as_in_atlas(table.columns, parcels), table.columns, strict=True))
+    if unknown := [column for column in columns if column not in names]:
         raise InputError(
             f"{path}: its column '{unknown[0]}' is not in the atlas's table, whose {len(names)} "
             f"names are like '{parcels.names[0]}'.{did_you_mean(unknown[0], names)} Give --atlas "
             f"the file of the atlas that these {table.shape[1]} series were made with."
         )
-    return list(parcels.names)
+    return [columns.get(name, name) for name in parcels.names]
 
 
 def _by_position(path: object, table: pd.DataFrame, parcels: Parcels) -> list[str]:

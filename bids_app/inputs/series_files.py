@@ -1,8 +1,8 @@
-"""A run's parcel series in a loose file: CSV, TSV, .1D, .npy or .mat, in either orientation."""
+"""A run's parcel series in a loose file of text, NumPy, MATLAB or CIFTI, in either orientation."""
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,18 +10,32 @@ import pandas as pd
 
 from bids_app.atlases.parcels import Parcels
 from bids_app.errors import InputError
-from bids_app.inputs.series_columns import counts_time, in_atlas_order
+from bids_app.inputs.series_columns import as_in_atlas, counts_time, in_atlas_order
+from bids_app.inputs.series_tools import (
+    dpabi_columns,
+    read_conn,
+    read_ptseries,
+    without_roistats_layout,
+)
 from bids_app.io.arrays import read_mat, read_npy
 from bids_app.io.cells import Rows, split_text
 from bids_app.io.limits import MAX_VOLUMES, refuse_above
 from bids_app.io.numbers import numbers_of
 from bids_app.io.tables import MISSING, as_numbers, read_text, unescape_formula
 
-EXTENSIONS = (".csv", ".tsv", ".1d", ".npy", ".mat")
+#: The first of these groups that a folder has is taken. Beside the others, a .txt is likely a note.
+EXTENSIONS = ((".csv", ".tsv", ".1d", ".npy", ".mat"), (".ptseries.nii", ".netts"), (".txt",))
 # A name that only counts, such as `#12`, `V12`, `ROI_12` or AFNI's `Mean_12`.
 _COUNTED = re.compile(
-    r"(?:#|v|x|var|col|column|roi|parcel|region|node|mean|nzmean)?[_ .]?(\d+)", re.I
+    r"#?(?:v|x|var|col|column|roi|parcel|region|node|mean|nzmean)?[_ .]?(\d+)", re.I
 )
+# A name that gives a parcel's id, as ABIDE's files and AFNI's do.
+_ID = re.compile(r"(?:#|#?(?:nz)?mean_)(\d+)", re.I)
+# Fewer rows are hardly a run's volumes, so they can only be parcels.
+_FEWEST_VOLUMES = 40
+# Series with a baseline or a low-pass are over so many times smoother in time than from parcel to
+# parcel. Without either, 1,592 real runs were between 0.44 and 2.3 times as smooth.
+_SMOOTHER = 4
 
 
 @dataclass(frozen=True)
@@ -30,30 +44,54 @@ class Reading:
 
     Attributes
     ----------
+    atlas : the atlas's name or file
     parcels_in : `columns` or `rows`; None to tell it from the atlas's size
     variable : the array to take from a .mat file; None for the only one that fits
+    columns : the first and last of the atlas's columns, from 1, in a file with several atlases
     """
 
     parcels: Parcels
+    atlas: str
     parcels_in: str | None = None
     variable: str | None = None
+    columns: tuple[int, int] | None = None
 
 
-def read_series_file(path: Path, reading: Reading) -> np.ndarray:
-    """(volumes, parcels) in the atlas's order, with NaN where a value is missing."""
-    count = len(reading.parcels.names)
-    if path.suffix.lower() == ".npy":
-        values, column_names, row_names = read_npy(path), None, None
-    elif path.suffix.lower() == ".mat":
-        values, column_names, row_names = read_mat(path, reading.variable, count), None, None
+def read_series_file(path: Path, reading: Reading) -> list[np.ndarray]:
+    """Each run's (volumes, parcels) in the atlas's order, with NaN where a value is missing.
+
+    Only CONN's files hold more than one run.
+    """
+    parcels, extension = reading.parcels, path.suffix.lower()
+    column_names, row_names = None, None
+    if extension == ".mat" and not reading.variable and (tables := read_conn(path, parcels)):
+        return [_in_atlas_order(path, own.to_numpy(), list(own), parcels) for own in tables]
+    if path.name.endswith(".ptseries.nii"):
+        values, column_names = read_ptseries(path)
+    elif extension == ".npy":
+        values = read_npy(path)
+    elif extension == ".mat":
+        values = read_mat(path, reading.variable, len(parcels.names))
     else:
-        values, column_names, row_names = _read_delimited(path, reading.parcels)
+        values, column_names, row_names = _read_delimited(path, parcels)
+    if extension == ".netts":  # AFNI's 3dNetCorr writes a row for each parcel.
+        reading = replace(reading, parcels_in=reading.parcels_in or "rows")
+
+    if reading.columns:
+        chosen = list(range(reading.columns[0] - 1, reading.columns[1]))
+        column_names = column_names and column_names[chosen[0] : chosen[-1] + 1]
+    elif chosen := list(ids := dpabi_columns(path, parcels, reading.atlas)):
+        column_names = [f"#{number}" for number in ids.values()]
+    if chosen:
+        if max(chosen) >= values.shape[1]:
+            raise InputError(
+                f"{path}: has {values.shape[1]} columns, but the atlas should reach to column "
+                f"{max(chosen) + 1}. Check --columns, or the ROI_OrderKey file beside it."
+            )
+        values, reading = values[:, chosen], replace(reading, parcels_in="columns")
     if _parcels_in(path, values, column_names, row_names, reading) == "rows":
         values, column_names = values.T, row_names
-    refuse_above(MAX_VOLUMES, len(values), "volumes", path)
-    if np.isinf(values).any():
-        raise InputError(f"{path}: holds an infinite value. Write a number or n/a there.")
-    return _in_atlas_order(path, values, column_names, reading.parcels)
+    return [_in_atlas_order(path, values, column_names, parcels)]
 
 
 def _parcels_in(
@@ -82,24 +120,55 @@ def _parcels_in(
         raise InputError(
             f"{path}: has {rows} rows and {columns} columns, but the atlas has {count} parcels"
             f"{f', expected in {reading.parcels_in}' if reading.parcels_in else ''}. Give the "
-            "atlas that the series were made with, or choose other files with --pattern."
+            "atlas that the series were made with, or choose other files with --pattern, or the "
+            "atlas's columns with --columns."
         )
+    if not named and not reading.parcels_in and count >= _FEWEST_VOLUMES:
+        # The atlas may be the wrong one, and the run just as long as it has parcels.
+        is_time_across = _roughness(values) > _SMOOTHER * _roughness(values.T)
+        if (fitting == ["rows"] and not is_time_across) or (
+            fitting == ["columns"] and is_time_across
+        ):
+            raise InputError(
+                f"{path}: has {rows} rows and {columns} columns. Its {fitting[0]} may be the "
+                f"atlas's {count} parcels, or {count} volumes of another atlas. If they are the "
+                f"parcels, say so with --parcels-in {fitting[0]}; if not, give that other atlas."
+            )
     return fitting[0]
+
+
+def _roughness(values: np.ndarray) -> float:
+    """The mean squared step from one row to the next."""
+    steps = np.diff(np.where(np.isfinite(values) & (values != 0), values, np.nan), axis=0)
+    return float(np.nansum(steps**2) / max(np.isfinite(steps).sum(), 1))
 
 
 def _are_parcels(names: list[str], parcels: Parcels) -> bool:
     """Bare numbers could count volumes too, but `#1 #2 ...` is how ABIDE's files give ids."""
-    if set(names) == {f"#{number}" for number in parcels.ids}:
-        return True
-    return set(names) <= set(parcels.names) and not all(map(str.isdecimal, names))
+    are_names = set(as_in_atlas(names, parcels)) <= set(parcels.names)
+    return (are_names and not all(map(str.isdecimal, names))) or _are_ids(names, parcels)
+
+
+def _are_ids(names: list[str], parcels: Parcels) -> bool:
+    """Whether these give the atlas's ids, of which a few may be lost outside the field of view.
+
+    The first so many ids alone are more likely all the ids of a smaller atlas.
+    """
+    ids = [int(match[1]) for match in map(_ID.fullmatch, names) if match]
+    is_start = sorted(ids) == sorted(parcels.ids)[: len(ids)]
+    is_most = 0.9 * len(parcels.ids) <= len(ids) == len(names) and set(ids) <= set(parcels.ids)
+    return is_most and (len(ids) == len(parcels.ids) or not is_start)
 
 
 def _in_atlas_order(
     path: Path, values: np.ndarray, names: list[str] | None, parcels: Parcels
 ) -> np.ndarray:
     """Match by name or by id. Parcels that are only counted are in the order of the ids."""
+    refuse_above(MAX_VOLUMES, len(values), "volumes", path)
+    if np.isinf(values).any():
+        raise InputError(f"{path}: holds an infinite value. Write a number or n/a there.")
     count = values.shape[1]
-    if names is None or not set(names) <= set(parcels.names):
+    if names is None or not set(as_in_atlas(names, parcels)) <= set(parcels.names):
         counted = [_COUNTED.fullmatch(name) for name in names or ()]
         numbers = [int(match[1]) for match in counted if match]
         if len(numbers) == len(counted) and not parcels.ids_are_shared:
@@ -109,7 +178,10 @@ def _in_atlas_order(
             )
         if names is None or numbers in (list(range(count)), list(range(1, count + 1))):
             return values
-        if len(numbers) == count:
+        if _are_ids(names, parcels):
+            by_id = dict(zip(parcels.ids, parcels.names, strict=True))
+            names = [by_id[number] for number in numbers]
+        elif len(numbers) == count:
             names = list(map(str, numbers))
     if len(set(names)) < count:
         raise InputError(f"{path}: two parcels have one name. Rename or remove one.")
@@ -121,7 +193,11 @@ def _read_delimited(
 ) -> tuple[np.ndarray, list[str] | None, list[str] | None]:
     """The values, and the names of their columns and rows where the file has them."""
     text = read_text(path)
-    refuse_above(MAX_VOLUMES + 1, text.strip().count("\n"), "rows", path)
+    # AFNI may put a comment before each row.
+    refuse_above(MAX_VOLUMES + 1, text.strip().count("\n") - text.count("\n#"), "rows", path)
+    text = without_roistats_layout(path, text)
+    if all(line.startswith("\t") for line in text.splitlines() if line):  # 3dROIstats -quiet
+        text = re.sub(r"(?m)^\t", "", text)
     rows = split_text(path, _without_comments(text), ())
     filled = [line for line, row in rows.items() if any(row)]
     if len(filled) < 3:

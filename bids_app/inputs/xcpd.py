@@ -11,9 +11,10 @@ import pandas as pd
 from bids_app.atlases.parcels import Parcels
 from bids_app.errors import InputError
 from bids_app.inputs.confounds import DISPLACEMENT, read_displacement
+from bids_app.inputs.series_columns import as_in_atlas
 from bids_app.io.names import Name
 from bids_app.io.numbers import read_numbers
-from bids_app.io.tables import as_numbers, as_table, read_json, read_rows, read_text
+from bids_app.io.tables import as_numbers, as_table, find_column, read_json, read_rows, read_text
 
 _HIGH_PASS, _LOW_PASS = "High-pass cutoff (Hz)", "Low-pass cutoff (Hz)"
 _HASH = re.compile(r"_hash-[0-9A-Za-z+]+$")
@@ -25,13 +26,19 @@ def without_hashes(table: pd.DataFrame) -> pd.DataFrame:
     return table if plain.columns.has_duplicates else plain
 
 
+def _read_columns(path: Path) -> pd.DataFrame:
+    """A table of numbers under XCP-D's own names, which are in lower case."""
+    table = without_hashes(read_numbers(path))
+    return table.rename(columns=lambda name: name if name.lower() in table else name.lower())
+
+
 def read_motion(
     series: Path, rows: int, motion: Path | None, flags: Path | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Displacement (mm) and outliers, for every volume including any that were cut out."""
     outliers = np.zeros(rows, bool)
     if flags:  # Later releases add `denoising`: all that was censored, for any reason.
-        table = without_hashes(read_numbers(flags))
+        table = _read_columns(flags)
         outliers = table.get("denoising", table.iloc[:, 0]).to_numpy() > 0
     if rows not in (len(outliers), (~outliers).sum()):
         raise InputError(
@@ -40,7 +47,7 @@ def read_motion(
         )
     if motion is None:
         return np.full(len(outliers), np.nan), outliers
-    displacement = read_displacement(motion, without_hashes(read_numbers(motion)))
+    displacement = read_displacement(motion, _read_columns(motion))
     if len(displacement) != len(outliers):
         raise InputError(
             f"{motion}: has {len(displacement)} rows for {len(outliers)} volumes. If volumes were "
@@ -54,7 +61,7 @@ def is_motion_filtered(motion: Path) -> bool:
 
     Early releases write only the filtered one, under the plain name, into a `desc-filtered` file.
     """
-    columns = without_hashes(read_numbers(motion))
+    columns = _read_columns(motion)
     return f"{DISPLACEMENT}_filtered" in columns or Name.of(motion).pairs.get("desc") == "filtered"
 
 
@@ -69,13 +76,14 @@ def stated_threshold(sidecar: Path) -> float | None:
 def read_coverage(path: Path, parcels: Parcels) -> np.ndarray:
     """(parcels,) fractions, from a row for each parcel or, in later releases, a column."""
     table = without_hashes(as_table(path, read_rows(path), text_columns=("Node", "name")))
-    if "coverage" in table:
-        names = table["name"] if "name" in table else table.iloc[:, 0]
-        fractions = as_numbers(table["coverage"]).set_axis([_HASH.sub("", str(n)) for n in names])
+    if column := find_column(table, "coverage", path):
+        names = table[find_column(table, "name", path) or table.columns[0]]
+        fractions = as_numbers(table[column]).set_axis([_HASH.sub("", str(n)) for n in names])
     elif len(table):
         fractions = as_numbers(table.iloc[0])
     else:
         raise InputError(f"{path}: has no rows under a header. Copy or make it again.")
+    fractions = fractions.set_axis(as_in_atlas(fractions.index, parcels))
     if fractions.index.has_duplicates or not fractions.index.isin(parcels.names).any():
         raise InputError(
             f"{path}: does not name each parcel once, by names like '{parcels.names[0]}'. "

@@ -2,6 +2,8 @@
 
 import math
 import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +34,7 @@ def read_npy(path: Path) -> np.ndarray:
 
 def read_mat(path: Path, variable: str | None, length: int) -> np.ndarray:
     """The named 2D array, or else the only one with an axis of this length."""
-    require_file(path)
-    try:
+    with _reading_mat(path):
         if h5py.is_hdf5(path):  # Format 7.3, whose axes are stored in reverse.
             with h5py.File(path, "r") as file:
                 shapes = {n: v.shape[::-1] for n, v in file.items() if isinstance(v, h5py.Dataset)}
@@ -42,6 +43,47 @@ def read_mat(path: Path, variable: str | None, length: int) -> np.ndarray:
         name = _choose(path, shapes, variable, length)
         _check_size(path, shapes[name])
         return _as_matrix(path, loadmat(path, variable_names=[name])[name])
+
+
+def read_mat_variables(path: Path, cells: Sequence[str], others: Sequence[str]) -> dict[str, Any]:
+    """Those of the variables that the file has; none unless all of `cells` are cell arrays.
+
+    A cell array becomes a list, of strings and of arrays.
+    """
+    with _reading_mat(path):
+        if h5py.is_hdf5(path):
+            with h5py.File(path, "r") as file:
+                if not all(getattr(file.get(name), "dtype", None) == "O" for name in cells):
+                    return {}
+                return {n: _from_hdf5(path, file[n]) for n in (*cells, *others) if n in file}
+        if not {*cells} <= {name for name, _, kind in whosmat(path) if kind == "cell"}:
+            return {}
+        refuse_above(8 * MAX_VOLUMES * MAX_PARCELS, path.stat().st_size, "bytes", path)
+        stored = loadmat(path, variable_names=[*cells, *others])
+        return {name: _from_scipy(stored[name]) for name in (*cells, *others) if name in stored}
+
+
+def _from_scipy(stored: np.ndarray) -> Any:
+    if stored.dtype.kind == "O":
+        return [_from_scipy(cell) for cell in stored.ravel()]
+    return "".join(stored.ravel()) if stored.dtype.kind == "U" else stored
+
+
+def _from_hdf5(path: Path, stored: Any) -> Any:
+    if not isinstance(stored, h5py.Dataset) or stored.attrs.get("MATLAB_empty"):
+        return np.empty((0, 0))
+    _check_size(path, stored.shape)
+    if stored.dtype.kind == "O":
+        return [_from_hdf5(path, stored.file[cell]) for cell in stored[()].ravel()]
+    is_text = stored.attrs.get("MATLAB_class") in (b"char", "char")
+    return "".join(map(chr, stored[()].ravel())) if is_text else stored[()].T
+
+
+@contextmanager
+def _reading_mat(path: Path) -> Iterator[None]:
+    require_file(path)
+    try:
+        yield
     except (MatReadError, OSError, ValueError, TypeError, IndexError, zlib.error) as error:
         raise InputError(f"{path}: damaged or no MATLAB file ({error}). Save it again.") from None
 
@@ -59,7 +101,7 @@ def _choose(
     cause = f"has no array '{variable}'.{did_you_mean(variable, shapes)}" if variable else ""
     raise InputError(
         f"{path}: {cause or 'cannot tell which variable holds the series.'} Its arrays of numbers "
-        f"are: {listed or 'none'}. Name one with --variable; cells and structs are not read."
+        f"are: {listed or 'none'}. Name one with --variable; it cannot be a cell or struct."
     )
 
 

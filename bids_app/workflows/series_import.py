@@ -5,14 +5,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from bids_app.atlases.catalogue import load_atlas, resolve_atlas
+from bids_app.atlases.label_files import find_label_file
 from bids_app.cohort.people_table import PeopleTable, read_people_table
 from bids_app.cohort.study_tables import join_tables
 from bids_app.errors import InputError
 from bids_app.inputs.loose_names import compile_pattern, name_runs
 from bids_app.inputs.series_files import EXTENSIONS, Reading, read_series_file
+from bids_app.inputs.series_tools import TOOL_PATTERNS
 from bids_app.io.atomic import write_json
 from bids_app.io.folders import holds_result, publishing
 from bids_app.io.limits import check_repetition_time
@@ -46,6 +49,7 @@ class ImportRequest:
     parcels_in: str | None = None
     variable: str | None = None
     overwrite: bool = False
+    columns: tuple[int, int] | None = None
 
 
 def import_series(request: ImportRequest, progress: ProgressBar = no_progress) -> Runs:
@@ -60,7 +64,7 @@ def import_series(request: ImportRequest, progress: ProgressBar = no_progress) -
     label, parcels = atlas_label(atlas), load_atlas(atlas).parcels
     if atlas in _ONE_ORDER:
         parcels = replace(parcels, ids_are_shared=True)
-    reading = Reading(parcels, request.parcels_in, request.variable)
+    reading = Reading(parcels, atlas, request.parcels_in, request.variable, request.columns)
     beside = (request.source / f"participants.{ending}" for ending in ("tsv", "csv"))
     table_path = request.participants_file or next(filter(Path.exists, beside), None)
     runs = _find_runs(request, table_path, Path(atlas))
@@ -74,10 +78,10 @@ def import_series(request: ImportRequest, progress: ProgressBar = no_progress) -
     ):
         for done, (path, pairs) in enumerate(runs.items(), 1):
             func = Path(*(f"{key}-{pairs[key]}" for key in ("sub", "ses") if key in pairs), "func")
-            stem = folder / func / f"{join(pairs)}_{ending}"
-            series = pd.DataFrame(read_series_file(path, reading), columns=parcels.names)
-            write_table(stem.with_suffix(".tsv"), series)
-            write_json(stem.with_suffix(".json"), {"RepetitionTime": seconds[path]})
+            for name, series in _named_runs(path, pairs, read_series_file(path, reading)).items():
+                stem = folder / func / f"{name}_{ending}"
+                write_table(stem.with_suffix(".tsv"), pd.DataFrame(series, columns=parcels.names))
+                write_json(stem.with_suffix(".json"), {"RepetitionTime": seconds[path]})
             update(done, len(runs))
         write_table(folder / f"atlases/atlas-{label}/atlas-{label}_dseg.tsv", parcels.table())
         if people:
@@ -90,6 +94,15 @@ def import_series(request: ImportRequest, progress: ProgressBar = no_progress) -
         }
         write_json(folder / _DESCRIPTION, description)
     return runs
+
+
+def _named_runs(path: Path, pairs: dict[str, str], runs: list[np.ndarray]) -> dict[str, np.ndarray]:
+    """A file's runs by name. If it holds several, they are numbered."""
+    if len(runs) == 1:
+        return {join(pairs): runs[0]}
+    if "run" in pairs:
+        raise InputError(f"{path}: is named as one run, but holds {len(runs)}. Check --pattern.")
+    return {join(pairs | {"run": str(number)}): own for number, own in enumerate(runs, 1)}
 
 
 def _is_ours(description: Path) -> bool:
@@ -106,21 +119,27 @@ def _is_generated(path: Path) -> bool:
 def _find_runs(request: ImportRequest, table: Path | None, atlas: Path) -> Runs:
     """The files at any depth, but for hidden or generated ones, the tables given and an import."""
     source = request.source
-    pattern = compile_pattern(request.pattern) if request.pattern else None
-    atlas_table = atlas.with_name(f"{atlas.name.partition('.')[0]}.tsv")
+    atlas_table = find_label_file(atlas) if atlas.is_file() else None
     others = {path.resolve() for path in (table, atlas, atlas_table) if path}
-    paths = []
+    files = {}
     for path in sorted(source.rglob("*.*")):
         name, real = path.relative_to(source).as_posix(), path.resolve()
-        is_wanted = pattern.search(name) if pattern else path.suffix.lower() in EXTENSIONS
         is_other = real in others or real.is_relative_to(request.output.resolve())
-        is_other = is_other or _is_generated(path)
-        if is_wanted and not is_other and not path.is_dir() and "/." not in f"/{name}":
-            paths.append(path)
-    if not paths:
-        wanted = f"matches '{request.pattern}'" if pattern else "is CSV, TSV, .1D, .npy or .mat"
-        raise InputError(f"{source}: no file {wanted}. Check the folder and --pattern.")
-    return name_runs(source, paths, pattern, request.task)
+        if (
+            not is_other
+            and not _is_generated(path)
+            and not path.is_dir()
+            and "/." not in f"/{name}"
+        ):
+            files[name] = path
+    for pattern in map(compile_pattern, [request.pattern] if request.pattern else TOOL_PATTERNS):
+        if paths := [path for name, path in files.items() if pattern.search(name)]:
+            return name_runs(source, paths, pattern, request.task)
+    for extensions in () if request.pattern else EXTENSIONS:
+        if paths := [path for name, path in files.items() if name.lower().endswith(extensions)]:
+            return name_runs(source, paths, None, request.task)
+    wanted = f"matches '{request.pattern}'" if request.pattern else "is text, .npy, .mat or CIFTI"
+    raise InputError(f"{source}: no file {wanted}. Check the folder and --pattern.")
 
 
 def _read_people(path: Path, runs: Runs) -> PeopleTable:

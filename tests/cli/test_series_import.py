@@ -2,6 +2,7 @@ import json
 import pickle
 
 import h5py
+import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
@@ -148,6 +149,12 @@ def test_unnamed_parcels_are_not_matched_to_an_atlas_with_several_orders(run, tm
         ),
         ("a7/series.csv b8/series.csv", None, "sub-a7_task-rest sub-b8_task-rest"),
         ("s1_run1.csv s1_run2.csv", None, "sub-s1_task-rest_run-1 sub-s1_task-rest_run-2"),
+        (
+            "sub-01-run-1.csv sub-01-run-2.csv",
+            None,
+            "sub-01_task-rest_run-1 sub-01_task-rest_run-2",
+        ),
+        ("sub-P-1-ses-a-task-go-run1.1D", None, "sub-P1_ses-a_task-go_run-1"),
         ("sub-1/ses-a/sub-1_task-go.tsv", None, "sub-1_ses-a_task-go"),
         (
             "7_pre.csv 8_post.csv",
@@ -163,8 +170,166 @@ def test_runs_are_named_from_their_files(tmp_path, files, pattern, expected):
 
 
 @pytest.mark.parametrize(
-    "files", ["7_pre.csv 7_post.csv 8_pre.csv", "1007_a.csv 1007_b.csv 1008_a.csv"]
+    "files",
+    [
+        "7_pre.csv 7_post.csv 8_pre.csv",
+        "1007_a.csv 1007_b.csv 1008_a.csv",
+        "sub-01-pre.csv sub-01-post.csv",
+        "07-1.csv 07-2.csv",
+    ],
 )
 def test_one_persons_files_are_not_taken_for_several_people(tmp_path, files):
     with pytest.raises(InputError, match="--pattern"):
         name_runs(tmp_path, [tmp_path / name for name in files.split()], None, "rest")
+
+
+def lines(rows, start="", separator="\t"):
+    return "".join(
+        f"{start.format(n)}{separator.join(map(str, row))}\n" for n, row in enumerate(rows)
+    )
+
+
+MEANS = [[f"Mean_{number}  " for number in range(1, 19)]]
+STATISTICS = [[f"{kind}_{n}" for n in range(1, 19) for kind in ("Mean", "NZMean", "NZcount")]]
+BY_STATISTIC = np.stack([SERIES / 2, SERIES, 0 * SERIES + 64], axis=2).reshape(150, -1)
+AFNI_START, AFNI_ROW = "File\tSub-brick\t", "rest_1.nii\t{}[?]\t"
+TEXTS = {
+    "default.1D": lines(MEANS, AFNI_START) + lines(SERIES, AFNI_ROW),
+    "nzmean.1D": lines(STATISTICS, AFNI_START) + lines(BY_STATISTIC, AFNI_ROW),
+    "labelled.1D": lines([[f"Mean_{name}" for name in NAMES[::-1]]], AFNI_START)
+    + lines(SERIES[:, ::-1], AFNI_ROW),
+    "1Dformat.1D": lines(MEANS, "#File\tSub-brick\n\t\t#\t")
+    + lines(SERIES, "#rest_1.nii\t{}[?]\n\t\t\t"),
+    "1DRformat.1D": lines(MEANS, "name\t\t\t") + lines(SERIES, "rest_1.nii_{}[?]\t\t\t"),
+    "quiet.1D": lines(SERIES, "\t"),
+    "cpac.1D": lines(MEANS, "#", ",") + lines(SERIES, separator=","),
+    "capitals.csv": TABLE.iloc[:, ::-1].rename(columns=str.upper).to_csv(index=False),
+}
+
+
+def imported(study, pattern="*_timeseries.tsv"):
+    return read_tsv(only(study.dataset, pattern))
+
+
+@pytest.mark.parametrize("name", TEXTS)
+def test_tables_of_afni_and_cpac_give_the_same_series(run, study, tmp_path, name):
+    (tmp_path / "loose" / f"sub-1_{name}").write_text(TEXTS[name])
+    assert run("--tr", 2) == 0
+    pd.testing.assert_frame_equal(imported(study), TABLE, atol=1e-7)
+
+
+def test_a_parcel_that_afni_did_not_find_is_missing(run, study, tmp_path):
+    text = lines(np.delete(MEANS, 4, 1), AFNI_START) + lines(np.delete(SERIES, 4, 1), AFNI_ROW)
+    (tmp_path / "loose/sub-1.1D").write_text(text)
+    assert run("--tr", 2) == 0
+    pd.testing.assert_frame_equal(imported(study), TABLE.assign(parcel5=np.nan), atol=1e-7)
+
+
+def test_several_images_in_one_table_of_afni_are_refused(run, tmp_path, capsys):
+    text = TEXTS["default.1D"] + lines(SERIES, "rest_2.nii\t{}[?]\t")
+    (tmp_path / "loose/sub-1.1D").write_text(text)
+    assert run("--tr", 2) == 2
+    assert "holds 2 images" in capsys.readouterr().err
+
+
+def as_cells(values):
+    cells = np.empty((1, len(values)), object)
+    for position, value in enumerate(values):
+        cells[0, position] = value
+    return cells
+
+
+def save_conn(path, names, **variables):
+    """With tissues, a covariate and another atlas around the parcels, which come in reverse."""
+    names = ["Grey Matter", "CSF", "other.cluster001", *names[::-1], "Effect of rest"]
+    data = [SERIES[:, :1], SERIES[:, :16], SERIES[:, :1], *SERIES.T[::-1, :, None], SERIES[:, :1]]
+    if variables.pop("hdf5", False):
+        with h5py.File(path, "w", userblock_size=512) as file:
+            texts = [np.array([[ord(letter)] for letter in name], "u2") for name in names]
+            for key, cells in {"data": [cell.T for cell in data], "names": texts}.items():
+                stored = [
+                    file.create_dataset(f"#refs#/{key}{n}", data=c) for n, c in enumerate(cells)
+                ]
+                for cell in stored:
+                    cell.attrs["MATLAB_class"] = np.bytes_("char" if key == "names" else "double")
+                file.create_dataset(key, data=[[c.ref] for c in stored], dtype=h5py.ref_dtype)
+    else:
+        savemat(path, {"data": as_cells(data), "names": as_cells(names), **variables})
+
+
+@pytest.mark.parametrize(
+    ("names", "hdf5"),
+    [
+        ([f"blocks.{name}" for name in NAMES], False),
+        ([f"blocks.{name}" for name in NAMES], True),
+        ([f"blocks.cluster{number:03}" for number in range(1, 19)], False),
+    ],
+)
+def test_conns_cells_are_matched_by_their_names(run, study, tmp_path, names, hdf5):
+    save_conn(tmp_path / "loose/ROI_Subject007_Condition000.mat", names, hdf5=hdf5)
+    savemat(tmp_path / "loose/DATA_Subject007_Condition000.mat", {"V": 1})
+    assert run("--tr", 2) == 0
+    pd.testing.assert_frame_equal(imported(study, "sub-007_*.tsv"), TABLE, atol=1e-7)
+
+
+def test_conns_sessions_become_runs_and_a_partial_condition_is_refused(
+    run, study, tmp_path, capsys
+):
+    sessions = np.repeat([1, 2], [70, 80])[:, None]
+    save_conn(tmp_path / "loose/ROI_Subject1_Condition000.mat", NAMES, data_sessions=sessions)
+    weights = as_cells([sessions - 1])
+    save_conn(tmp_path / "loose/ROI_Subject1_Condition001.mat", NAMES, conditionweights=weights)
+    assert run("--tr", 2, "--pattern", "*Subject{subject}_Condition001.mat") == 2
+    assert "only some belong to its condition" in capsys.readouterr().err
+    assert run("--tr", 2) == 0
+    np.testing.assert_allclose(imported(study, "*_run-1_*.tsv"), SERIES[:70], atol=1e-7)
+    np.testing.assert_allclose(imported(study, "*_run-2_*.tsv"), SERIES[70:], atol=1e-7)
+
+
+def test_dpabis_atlases_are_told_apart_by_its_key_or_by_columns(run, study, tmp_path, capsys):
+    folder, values = tmp_path / "loose", np.hstack([-SERIES[:, :5], SERIES, 2 * SERIES])
+    savemat(folder / "ROISignals_S1.mat", {"ROISignals": values[:, :23]})
+    savemat(folder / "ROICorrelation_S1.mat", {"ROICorrelation": np.eye(23)})
+    np.savetxt(folder / "ROISignals_S1.txt", values, "%24.16e", "\t")
+    key = [["Order", "Label in Mask", "ROI Definition"]]
+    for mask, count in {"C:\\small.nii": 5, "/masks/one.nii": 18, "/masks/two.nii": 18}.items():
+        key += [[len(key) + label, label + 1, mask] for label in range(count)]
+    (folder / "ROI_OrderKey_S1.tsv").write_text(lines(key[:24]))
+    assert run("--tr", 2, "--pattern", "ROISignals_{subject}.mat") == 0
+    pd.testing.assert_frame_equal(imported(study), TABLE, atol=1e-7)
+
+    (folder / "ROI_OrderKey_S1.tsv").write_text(lines(key))
+    flags = "--tr", 2, "--pattern", "ROISignals_{subject}.txt", "--overwrite"
+    assert run(*flags) == 2
+    assert "one.nii in 6-23; two.nii in 24-41" in capsys.readouterr().err
+    assert run(*flags, "--columns", "24-41") == 0
+    pd.testing.assert_frame_equal(imported(study), 2 * TABLE, atol=1e-7)
+
+
+def test_workbenchs_parcels_are_matched_by_name(run, study, tmp_path):
+    vertices = [nib.cifti2.BrainModelAxis.from_surface([n], 18, "cortex_left") for n in range(18)]
+    parcels = nib.cifti2.ParcelsAxis.from_brain_models([*zip(NAMES[::-1], vertices, strict=True)])
+    image = nib.Cifti2Image(SERIES[:, ::-1], (nib.cifti2.SeriesAxis(0, 2, 150), parcels))
+    image.to_filename(tmp_path / "loose/sub-1_rest.ptseries.nii")
+    assert run("--tr", 2) == 0
+    pd.testing.assert_frame_equal(imported(study), TABLE, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("values", "status"),
+    [
+        (make_series(60, 66), 2),
+        (make_series(60, 66) + 50 * make_series(1, 66), 2),
+        ((make_series(60, 66) + 50 * make_series(1, 66)).T, 2),
+        (make_series(66, 60), 0),
+        ((make_series(66, 60) + 50 * make_series(1, 60)).T, 0),
+    ],
+)
+def test_volumes_as_many_as_the_atlass_parcels_are_not_taken_for_them(
+    run, tmp_path, capsys, values, status
+):
+    names = {"index": range(1, 61), "name": [f"area{number}" for number in range(60)]}
+    pd.DataFrame(names).to_csv(atlas := tmp_path / "Sixty.tsv", sep="\t", index=False)
+    np.savetxt(tmp_path / "loose/sub-1.txt", values)
+    assert run("--tr", 2, "--atlas", atlas) == status
+    assert ("60 volumes of another atlas" in capsys.readouterr().err) == bool(status)

@@ -1,5 +1,7 @@
 """Series as HALFpipe, giga_connectome and other releases of XCP-D write them."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -302,3 +304,39 @@ def test_python_gives_no_alff_for_z_scored_voxels():
     with pytest.warns(UserWarning, match="standardised"):
         maps = regional_measures(z_scores(SERIES).T.reshape(3, 3, 2, 150), 2, np.ones((3, 3, 2)))
     assert np.isnan(maps["alff"]).all() and np.isfinite(maps["reho"]).all()
+
+
+def test_headers_in_capitals_are_read_as_without(study):
+    write_series(study.dataset, table=TABLE.iloc[:, ::-1].rename(columns=str.upper))
+    stem = func_stem(study.dataset, RUN)
+    write_tsv(f"{stem}_motion.tsv", {"FRAMEWISE_DISPLACEMENT": [0.25] * 150})
+    write_tsv(f"{stem}_atlas-Blocks_coverage.tsv", {"NODE": NAMES, "COVERAGE": [0.2] + [1] * 17})
+    run = stored(study, "--atlas", study.atlas)
+    assert run.record.mean_fd == 0.25
+    np.testing.assert_allclose(run.series(), TABLE.assign(parcel1=np.nan), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("endings", "cause"),
+    [
+        (["space-MNI152NLin6Asym_desc-nonaggrDenoised_bold.nii.gz"], "are desc-nonaggrDenoised"),
+        (
+            [
+                "space-MNI152NLin6Asym_desc-smoothAROMAnonaggr_bold.nii.gz",
+                "space-T1w_desc-preproc_bold.nii.gz",
+            ],
+            "are desc-smoothAROMAnonaggr",
+        ),
+        (["space-T1w_desc-optcom_bold.nii.gz"], "processed further (desc-optcom)"),
+        (["space-MNI152NLin6Asym_desc-denoised_bold.nii.gz"], "XCP-D's output, but has no parcel"),
+        (["space-fsLR_den-91k_desc-denoised_bold.dtseries.nii"], "XCP-D's output, but has no"),
+        (["seg-A_meas-PearsonCorrelation_desc-denoiseSimple_relmat.tsv"], "connectivity matrices"),
+    ],
+)
+def test_output_that_cannot_be_analysed_is_refused_with_its_real_cause(
+    study, capsys, endings, cause
+):
+    for ending in endings:
+        Path(f"{func_stem(study.dataset, RUN)}_{ending}").touch()
+    assert participant(study, "--atlas", study.atlas) == 2
+    assert cause in capsys.readouterr().err

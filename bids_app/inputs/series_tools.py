@@ -1,0 +1,142 @@
+"""Series in the files of AFNI, C-PAC, CONN, Connectome Workbench and DPABI."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from nibabel.cifti2 import ParcelsAxis, SeriesAxis, load
+
+from bids_app.atlases.parcels import Parcels
+from bids_app.errors import InputError
+from bids_app.inputs.series_columns import as_in_atlas
+from bids_app.io.arrays import read_mat_variables
+from bids_app.io.limits import MAX_PARCELS, MAX_VOLUMES, refuse_above
+from bids_app.io.nifti import reading
+from bids_app.io.tables import read_text
+
+#: The series among all else that CONN, DPABI and C-PAC write into a folder, as `--pattern`s.
+TOOL_PATTERNS = (
+    "ROI_Subject{subject}_Condition000.mat",
+    "ROISignals_*.mat",
+    "ROISignals_*.txt",
+    "*_desc-Mean*_timeseries.1D",
+    "roi_stats.csv",
+)
+# How 3dROIstats starts its table: by default, with -1Dformat, and with -1DRformat.
+_ROISTATS = re.compile(r"#?File[\t,]Sub-brick|name\t\t", re.IGNORECASE)
+_STATISTIC = re.compile(r"(?:^|[\t,#])((?:NZ)?[A-Z]+)_([^\t,]+)", re.IGNORECASE)
+
+
+def without_roistats_layout(path: Path, text: str) -> str:
+    """The means in a table of AFNI's `3dROIstats` as a plain table; any other text as it is.
+
+    Those of the non-zero voxels are taken if it has both. Lines keep their numbers.
+    """
+    if not _ROISTATS.match(text):
+        return text
+    lines = text.splitlines()
+    start = 1 if text.startswith("#") and not _STATISTIC.search(lines[0]) else 0
+    columns = _STATISTIC.findall("".join(lines[start : start + 1]))
+    kinds = [kind.lower() for kind, _ in columns]
+    if not (wanted := next((kind for kind in ("nzmean", "mean") if kind in kinds), None)):
+        raise InputError(f"{path}: has no column Mean_<id>. Run 3dROIstats without -nomeanout.")
+    labels = [label.strip() for _, label in columns]
+    rows, images = [[]] * start + [[f"#{n}" if n.isdecimal() else n for n in labels]], set()
+    for line in lines[start + 1 :]:
+        cells = re.split(r"[\t,]+", line.strip())
+        is_comment = line.startswith("#") or not line.strip()
+        if line.startswith("#") or len(cells) == len(columns) + 2:
+            images.add(cells[0].partition("[")[0])
+        elif not is_comment and len(cells) != len(columns) + text.startswith("name"):
+            raise InputError(f"{path}: line {len(rows) + 1} was cut off. Make the file again.")
+        rows.append([] if is_comment else cells[-len(columns) :])
+    if len(images) > 1:
+        raise InputError(
+            f"{path}: holds {len(images)} images, one after the other, and a spliced series has "
+            "no spectrum. Run 3dROIstats on each run by itself."
+        )
+    return "\n".join(
+        "\t".join(cell for cell, kind in zip(row, kinds, strict=False) if kind == wanted)
+        for row in rows
+    )
+
+
+def read_ptseries(path: Path) -> tuple[np.ndarray, list[str]]:
+    """The (volumes, parcels) values and the names in a file of `wb_command -cifti-parcellate`."""
+    with reading(path):
+        image = load(path)
+        axes = [image.header.get_axis(number) for number in range(image.ndim)]
+        if list(map(type, axes)) != [SeriesAxis, ParcelsAxis]:
+            raise InputError(f"{path}: holds no parcel series. Give a .ptseries.nii.")
+        refuse_above(MAX_VOLUMES, image.shape[0], "volumes", path)
+        refuse_above(MAX_PARCELS, image.shape[1], "parcels", path)
+        return image.get_fdata(), list(map(str, axes[1].name))
+
+
+def read_conn(path: Path, parcels: Parcels) -> list[pd.DataFrame]:
+    """The atlas's parcels in CONN's `ROI_Subject*.mat`, for each session; none for another file.
+
+    The cells of `data` hold every region of the project, tissues and covariates among them, and
+    `names` calls a parcel `<atlas>.<name>`, or `<atlas>.cluster<id>` if it had no table of names.
+    """
+    stored = read_mat_variables(path, ("data", "names"), ("data_sessions", "conditionweights"))
+    if not stored:
+        return []
+    if len(weights := stored.get("conditionweights", ())) and np.mean(weights[0] > 0) < 0.9:
+        raise InputError(
+            f"{path}: holds all volumes, of which only some belong to its condition. Give the "
+            "file that ends in Condition000.mat, whose sessions become runs."
+        )
+    atlases: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
+    by_id = {f"cluster{n:03}": name for n, name in zip(parcels.ids, parcels.names, strict=True)}
+    names = list(map(str, stored["names"]))
+    short = as_in_atlas((name.partition(".")[2] for name in names), parcels)
+    for name, whole, own, cell in zip(
+        names, as_in_atlas(names, parcels), short, stored["data"], strict=False
+    ):
+        atlas, own = ("", whole) if whole in parcels.names else (name.partition(".")[0], own)
+        if own and isinstance(cell, np.ndarray) and cell.ndim == 2 and cell.size:
+            atlases[atlas][by_id.get(own, own)] = cell[:, 0]  # Further columns are components.
+    fitting = [own for own in atlases.values() if own.keys() <= set(parcels.names)]
+    # A smaller atlas's numbered clusters would fit too.
+    fitting = [own for own in fitting if len(own) >= 0.9 * len(parcels.names)]
+    if len(fitting) != 1 or len(lengths := {len(cell) for cell in fitting[0].values()}) != 1:
+        held = ", ".join(f"{len(own)} like '{a}.{next(iter(own))}'" for a, own in atlases.items())
+        raise InputError(
+            f"{path}: cannot tell which of its regions ({held or 'none of an atlas'}) are the "
+            f"atlas's {len(parcels.names)} parcels, named like '{parcels.names[0]}'. Give --atlas "
+            "a table with the names that CONN has for one of its atlases."
+        )
+    table, sessions = (
+        pd.DataFrame(fitting[0], dtype=float),
+        np.ravel(stored.get("data_sessions", ())),
+    )
+    return [own for _, own in table.groupby(sessions)] if {len(sessions)} == lengths else [table]
+
+
+def dpabi_columns(path: Path, parcels: Parcels, atlas: str) -> dict[int, str]:
+    """By column from 0, the ids of the atlas in DPABI's `ROISignals_*`; empty without its key.
+
+    The `ROI_OrderKey_*` beside it lists each column's number, label and mask file.
+    """
+    key = path.with_name(path.name.replace("ROISignals_", "ROI_OrderKey_")).with_suffix(".tsv")
+    if not path.name.startswith("ROISignals_") or not key.is_file():
+        return {}
+    masks: dict[str, dict[int, str]] = defaultdict(dict)
+    for line in read_text(key).splitlines():
+        if match := re.fullmatch(r"(\d+)\t(\d+)\t(.+)", line.strip()):
+            masks[re.split(r"[/\\]", match[3])[-1]][int(match[1]) - 1] = match[2]
+    ids = set(map(str, parcels.ids))
+    fitting = [mask for mask, own in masks.items() if set(own.values()) == ids]
+    named = [mask for mask in masks if Path(atlas).name.partition(".")[0] == mask.partition(".")[0]]
+    if len(chosen := named or fitting) == 1:
+        return masks[chosen[0]]
+    if len(masks) < 2:  # Its ids matter only if resampling has lost some parcels.
+        return next((own for own in masks.values() if len(own) < len(ids)), {})
+    held = "; ".join(f"{mask} in {min(own) + 1}-{max(own) + 1}" for mask, own in masks.items())
+    raise InputError(
+        f"{key}: {len(fitting)} of its masks have the atlas's {len(ids)} ids. It lists {held}. "
+        "Give the atlas of one of them, and say which with --columns."
+    )
