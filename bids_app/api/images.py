@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bids_app.api.arrays import checked_number
 from bids_app.atlases.catalogue import DEFAULT_ATLAS, load_atlas, resolve_atlas
 from bids_app.atlases.cifti import CiftiAtlas, open_dtseries
 from bids_app.atlases.parcels import Parcels
@@ -44,6 +45,7 @@ def extract(
     >>> extract("bold.nii.gz", "mask.nii.gz", "atlas-Blocks_dseg.nii.gz").shape
     (150, 18)
     """
+    min_coverage = checked_number(min_coverage, "min_coverage", 0, 1)
     means, _, _ = read_image(Path(bold), mask, atlas, keep_voxels=False)
     return drop_uncovered(means, np.ones(len(means.series), bool), min_coverage).series
 

@@ -1,6 +1,8 @@
 """The files in which atlases' authors list their labels: finding them, and reading their rows."""
 
+import csv
 import re
+from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -29,7 +31,7 @@ OTHER_IDS = ("id", "roi_label", "roi_id", "label_id", "label", "value", "number"
 _EXTENSIONS = (".tsv", ".xml", ".csv", ".txt", ".lut")
 # Words of a file's name that do not tell which atlas it belongs to.
 _GENERIC_WORDS = frozenset({"label", "labels", "names", "lut", "colorlut", "dseg", "nii", "gz"})
-_NUMBER = re.compile(r"[+\-\N{MINUS SIGN}]?\d+(\.\d*)?")
+_NUMBER = re.compile(r"[+\-\N{MINUS SIGN}]?\d+([.,]\d*)?([eE][+-]?\d+)?")
 _COLOUR_CHANNELS = (3, 4)
 
 
@@ -53,14 +55,14 @@ def find_label_file(image: Path) -> Path | None:
 
 def _named_alike(image: Path) -> Path | None:
     """The file whose name is the longest start of the image's: `BN_LUT.txt` for `BN_2mm.nii`."""
-    neighbours = sorted(path for path in image.parent.iterdir() if not path.name.startswith("."))
+    neighbours = sorted(image.parent.glob("[!.]*"))
     is_only_image = sum(path.name.endswith((".nii", ".nii.gz")) for path in neighbours) == 1
     own, ranks = _words(image.name), {}
-    for path in (path for path in neighbours if path.suffix in _EXTENSIONS):
+    for path in (path for path in neighbours if path.suffix.lower() in _EXTENSIONS):
         words = _words(path.stem)
         is_freesurfers = words == ["freesurfercolorlut"] and {"aseg", "wmparc"} & {*own}
         if is_freesurfers or (words == own[: len(words)] and (words or is_only_image)):
-            ranks[path] = -len(words), _EXTENSIONS.index(path.suffix)
+            ranks[path] = -len(words), _EXTENSIONS.index(path.suffix.lower())
     return min(ranks, key=ranks.__getitem__, default=None)
 
 
@@ -72,10 +74,11 @@ def _fsl_description(image: Path) -> Path | None:
     """The XML file that lists the image, at any threshold. FSL keeps it in the folder above."""
     stem = re.escape(image.name.partition(".nii")[0])
     pattern = re.compile(rf"imagefile>[^<]*\b{re.sub(r'thr[0-9]+', 'thr[0-9]+', stem)}\s*[<.]")
-    paths = (path for folder in image.parents[:2] for path in sorted(folder.glob("*.xml")))
-    return next(
-        (path for path in paths if path.is_file() and pattern.search(read_text(path))), None
-    )
+    for path in (path for folder in image.parents[:2] for path in sorted(folder.glob("*.xml"))):
+        with suppress(InputError, OSError):  # Another program's file may be unreadable.
+            if pattern.search(read_text(path)):
+                return path
+    return None
 
 
 def read_label_rows(path: Path) -> Rows:
@@ -83,7 +86,7 @@ def read_label_rows(path: Path) -> Rows:
 
     A file without a header gets one. A list of names has no column `index`.
     """
-    if path.suffix == ".xml":
+    if path.suffix.lower() == ".xml":
         return _xml_rows(path)
     telling = [*COLUMNS["index"], *COLUMNS["radius"], *COLUMNS["z"]]
     rows = read_rows(path, telling)
@@ -131,7 +134,7 @@ def _with_header(path: Path, lines: dict[int, str]) -> Rows:
         raise InputError(f"{path}: is empty. List each parcel's index and name in it.")
     lines = _join_workbench_lines(lines)
     separator = next((mark for mark in "\t;," if all(mark in t for t in lines.values())), None)
-    rows = [[*filter(None, map(str.strip, text.split(separator)))] for text in lines.values()]
+    rows = [_split(text, separator) for text in lines.values()]
     leading = [_count_numbers(row) for row in rows]
     # How many numbers all lines start with, and how many they all end with.
     before, after = min(leading), min(_count_numbers(row[::-1]) for row in rows)
@@ -167,6 +170,12 @@ def _with_header(path: Path, lines: dict[int, str]) -> Rows:
         )
     cells = map(list, zip(*columns.values(), strict=True))
     return {0: [*columns]} | dict(zip(lines, cells, strict=True))
+
+
+def _split(text: str, separator: str | None) -> list[str]:
+    """The filled cells of a line."""
+    cells = next(csv.reader([text], delimiter=separator)) if separator else text.split()
+    return [*filter(None, map(str.strip, cells))]
 
 
 def _join_workbench_lines(lines: dict[int, str]) -> dict[int, str]:

@@ -95,12 +95,20 @@ def read_label_table(path: Path, labels: set[int] | None = None) -> pd.DataFrame
 
     `labels` are the values above 0 in the image that the file belongs to, if there is one.
     """
-    table = _named_columns(path)
+    written = as_table(path, read_label_rows(path), text_columns=COLUMNS["name"])
+    table = _named_columns(path, written)
     has_places = labels is None and not {"x", "y", "z", RADIUS}.isdisjoint(table)
     if "index" not in table:
-        table["index"] = (
-            range(1, len(table) + 1) if has_places else _ids_by_order(path, table, labels)
-        )
+        if has_places:
+            table["index"] = range(1, len(table) + 1)
+        elif labels and "name" in table and len(written.columns) == 1:
+            table["index"] = _ids_by_order(path, table["name"], labels)
+        else:
+            raise InputError(
+                f"{path}: found no header with a column named index. Add one, with each parcel's "
+                "value in the image, or give --atlas the image beside a plain list of names. A "
+                "table of spheres has name, x, y, z and radius."
+            )
     ids = as_numbers(table["index"])
     refuse_cell(path, table["index"], ~ids.between(0, 2**31 - 1) | (ids % 1 != 0), "a whole number")
     table["index"] = ids.astype(int)
@@ -121,9 +129,8 @@ def read_label_table(path: Path, labels: set[int] | None = None) -> pd.DataFrame
     return table.assign(name=unique_names(list(table["name"]), list(table["index"])))
 
 
-def _named_columns(path: Path) -> pd.DataFrame:
+def _named_columns(path: Path, written: pd.DataFrame) -> pd.DataFrame:
     """Those of the file's columns that are read, under the keys of `COLUMNS`."""
-    written = as_table(path, read_label_rows(path), text_columns=COLUMNS["name"])
     found = {key: find_column(written, names, path) for key, names in COLUMNS.items()}
     if found["x"] is None and {"R", "A", "S"} <= {*written}:  # As in Schaefer's centroids.
         found |= {"x": "R", "y": "A", "z": "S"}
@@ -141,21 +148,16 @@ def _named_columns(path: Path) -> pd.DataFrame:
     return table
 
 
-def _ids_by_order(path: Path, table: pd.DataFrame, labels: set[int] | None) -> list[int]:
+def _ids_by_order(path: Path, names: pd.Series, labels: set[int]) -> list[int]:
     """Ids for a list of names, which must have one for each label, after any background."""
-    if labels is None or "name" not in table:
-        raise InputError(
-            f"{path}: found no header with a column named index. Add one, with each parcel's "
-            "value in the image, or give --atlas that image. A table of spheres has name, x, y, z "
-            "and radius."
-        )
-    background = [0] if _is_background(table["name"]).iloc[:1].any() else []
-    if len(table) - len(background) == len(labels):
+    background = [0] if _is_background(names).iloc[:1].any() else []
+    count = len(names) - len(background)
+    if count == len(labels):
         return background + sorted(labels)
-    if len(table) - len(background) == max(labels):  # A small parcel is lost on a coarse grid.
-        return background + list(range(1, max(labels) + 1))
+    if count == max(labels):  # A small parcel may be lost on a coarse grid.
+        return background + list(range(1, count + 1))
     raise InputError(
-        f"{path}: lists {len(table) - len(background)} names, but its image has {len(labels)} "
+        f"{path}: lists {count} names, but its image has {len(labels)} "
         f"labels, from {min(labels)} to {max(labels)}. Give one name for each label, or put each "
         "parcel's value in the image before its name."
     )

@@ -110,9 +110,16 @@ def load_text_model(name_or_dir: str, **config: Any) -> tuple[Any, Any]:
     return tokenizer, network.eval()
 
 
-@lru_cache(maxsize=1)
 def embed_phrases(name_or_dir: str, phrases: tuple[str, ...]) -> np.ndarray:
     """(phrases, width) float32: the mean of the last layer over each phrase's tokens."""
+    folder = find_text_model(name_or_dir)
+    files = sorted(path for pattern in _FILES for path in folder.glob(pattern) if path.is_file())
+    return _embed(name_or_dir, phrases, *((path, path.stat().st_ctime_ns) for path in files))
+
+
+@lru_cache(maxsize=1)
+def _embed(name_or_dir: str, phrases: tuple[str, ...], *changed_at: object) -> np.ndarray:
+    """`changed_at` serves only as a part of the cache's key."""
     import torch
 
     tokenizer, network = load_text_model(name_or_dir)

@@ -94,6 +94,8 @@ def test_a_shared_voxel_goes_to_the_nearer_centre(tmp_path, run):
         ("number,x,y,z,name,network\n7,-9,0,3,a,A\n9,8,4,-6,a,B\n", ("a (7)", "a (9)")),
         ("x y z radius(mm) netWorkbenchLabel netName\n-9 0 3 5 0 A\n8 4 -6 5 0 B\n", None),
         ("-9  0   3\n 8  4  -6\n", None),
+        ("-9.0e+00 0.0e+00 3.0e+00\n8.0e+00 4.0e+00 -6.0e+00\n", None),
+        ("My spheres, 2020\n\nx  y\tz\n-9 0\t3\n8\t4 -6\n", None),
         ("left insula -9 0 3\npons 8 4 -6\n", ("left insula", "pons")),
         ("-9\t0\t3\tleft insula\n8\t4\t-6\tpons\n", ("left insula", "pons")),
         ("Region;MNI x;MNI y;MNI z;Diameter\na;\N{MINUS SIGN}9;0;3;10\nb;8;4;-6;10\n", ("a", "b")),
@@ -101,7 +103,7 @@ def test_a_shared_voxel_goes_to_the_nearer_centre(tmp_path, run):
         ("index,name,x,y,z,radius\n0,a,-9,0,3,5\n1,b,8,4,-6,5\n", ("a", "b")),
         ("roi,x,y,z,r\na,-9,0,3,5\nb,8,4,-6,5\n", ("a", "b")),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_lists_as_they_are_published(tmp_path, run, text, names):
     bold, mask, places, values = run

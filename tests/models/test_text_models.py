@@ -30,6 +30,15 @@ def test_phrases_are_embedded_as_each_alone_would_be(tiny):
     assert not np.allclose(alone[0], alone[2], atol=1e-3)
 
 
+def test_embeddings_follow_a_model_that_was_replaced(tiny):
+    before = embed_phrases(str(tiny), ("low",))
+    assert embed_phrases(str(tiny), ("low",)) is before
+    network = transformers.BertModel.from_pretrained(tiny)
+    network.encoder.layer[-1].output.LayerNorm.bias.data += 1
+    network.save_pretrained(tiny)
+    np.testing.assert_allclose(embed_phrases(str(tiny), ("low",)), before + 1, atol=1e-5)
+
+
 def test_a_model_is_found_in_the_cache_once_it_is_fetched(tiny, tmp_path, monkeypatch, capsys):
     def download(name, **options):
         if name != NAME:
