@@ -50,14 +50,6 @@ def locate_parcels(parcels: Parcels, shares: pd.DataFrame | None = None) -> Parc
     return replace(parcels, networks=infer_networks(parcels.names, parcels.coordinates, shares))
 
 
-def without_lobes(parcels: Parcels) -> Parcels:
-    """Stored parcels with real networks, where release 0.1.0 gave them lobes."""
-    has_lobes = parcels.networks and all(map(_LOBE.fullmatch, parcels.networks))
-    if not has_lobes or parcels.coordinates is None:
-        return parcels
-    return replace(parcels, networks=infer_networks(parcels.names, parcels.coordinates))
-
-
 def without_outdated_networks(parcels: Parcels) -> Parcels:
     """Parcels that an earlier release stored, without its default networks if they have those.
 

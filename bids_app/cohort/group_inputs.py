@@ -1,26 +1,32 @@
 """The stored runs that a group analysis starts from, joined with the participants table."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from bids_app.atlases.catalogue import ATLAS_EXTENSIONS, load_atlas, resolve_atlas
-from bids_app.atlases.networks import without_lobes
+from bids_app.atlases.anatomy import image_overlap
+from bids_app.atlases.catalogue import ATLAS_EXTENSIONS, known_atlas, load_atlas, resolve_atlas
+from bids_app.atlases.networks import locate_parcels, without_outdated_networks
 from bids_app.atlases.parcels import Parcels
+from bids_app.atlases.spaces import is_adult_mni
+from bids_app.atlases.volume import VolumeAtlas
 from bids_app.cohort.phenotypes import Phenotypes, Variable
 from bids_app.cohort.study_tables import load_phenotypes
 from bids_app.errors import InputError, did_you_mean
 from bids_app.inputs.layout import Dataset
 from bids_app.inputs.selection import Selection
+from bids_app.inputs.series_atlas import own_atlas
 from bids_app.io.names import Name
 from bids_app.stats.design import MIN_PER_LEVEL
 from bids_app.store.audit import InputAudit
 from bids_app.store.pooling import require_alike
 from bids_app.store.record import DamagedRun
-from bids_app.store.stored import StoredRun, find_stored, stored_in
+from bids_app.store.stored import LABEL_IMAGE, StoredRun, find_stored, stored_in
 
 logger = logging.getLogger(__name__)
 
@@ -135,7 +141,7 @@ def gather_inputs(
     checksum = current[0].record.settings.model_checksum
     runs = [run for run in runs if run.record.settings.model_checksum == checksum]
     seen = frozenset(run.participant for run in runs if run.was_seen())
-    parcels = _with_own_networks(without_lobes(current[0].parcels()), selection.atlas)
+    parcels = _with_own_networks(_located(current[0], dataset, selection.atlas), selection.atlas)
     return GroupInputs(ordered, faults, seen, parcels, phenotypes, unfinished, missing)
 
 
@@ -147,6 +153,38 @@ def _find_runs(output_dir: Path, selection: Selection) -> list[StoredRun]:
         if not (selection.atlas or "").endswith(ATLAS_EXTENSIONS):
             raise
     return find_stored(output_dir, replace(selection, atlas=None))
+
+
+def _located(run: StoredRun, dataset: Dataset, given: str | None) -> Parcels:
+    """A run's parcels, with their anatomy by overlap wherever their image can be found."""
+    parcels = without_outdated_networks(run.parcels())
+    is_file = (given or "").endswith(ATLAS_EXTENSIONS)
+    if parcels.coordinates is None or (parcels.anatomy is not None and not is_file):
+        return parcels
+    for volume, ids in atlas_images(run, parcels, dataset.root, given):
+        return locate_parcels(parcels, image_overlap(volume).set_axis(ids).loc[parcels.ids])
+    return locate_parcels(parcels)
+
+
+def atlas_images(
+    run: StoredRun, parcels: Parcels, bids_dir: Path, given: str | None
+) -> Iterator[tuple[VolumeAtlas, np.ndarray]]:
+    """Images of these parcels in MNI space, best first, with our id for each of their parcels.
+
+    A run's own copy comes last, as it is coarser and may be cut by the field of view.
+    """
+    label, space = run.record.settings.atlas, run.entities.get("space")
+    ours = pd.Series(parcels.ids, parcels.names)
+    for source in filter(None, (given, own_atlas(bids_dir, label), known_atlas(label))):
+        with suppress(InputError):
+            atlas = load_atlas(resolve_atlas(source), space if is_adult_mni(space) else None)
+            fits = {*parcels.names} <= {*atlas.parcels.names}
+            fits &= is_adult_mni(atlas.template or "MNI")
+            if fits and isinstance(atlas.geometry, VolumeAtlas):
+                yield atlas.geometry, ours.reindex(atlas.parcels.names, fill_value=0).to_numpy()
+    if run.has(LABEL_IMAGE) and is_adult_mni(space):
+        with suppress(InputError):
+            yield VolumeAtlas.read(run.path(LABEL_IMAGE), parcels.ids), parcels.ids
 
 
 def _with_own_networks(stored: Parcels, atlas: str | None) -> Parcels:
@@ -164,7 +202,9 @@ def _with_own_networks(stored: Parcels, atlas: str | None) -> Parcels:
     if given.networks is not None:
         stored = replace(stored, networks=tuple(given.networks[row] for row in rows))
     if stored.coordinates is None and given.coordinates is not None:
-        stored = replace(stored, coordinates=given.coordinates[rows])
+        stored = replace(
+            stored, coordinates=given.coordinates[rows], anatomy=given.only(rows).anatomy
+        )
     return stored
 
 

@@ -14,6 +14,7 @@ _USUAL = {
     "Default": "#cd3e4e",
     "subcortex": "#3b3b3b",
     "cerebellum": "#8c6d46",
+    "brainstem": "#1b9e9e",
     "other": "#999999",
 }
 _OTHERS = (
