@@ -65,10 +65,13 @@ def match_sessions(visits: Collection[str], sessions: Collection[str]) -> dict[s
     """
     matched = {visit: match_session(visit, sessions) for visit in visits}
     shifted = counts_from_zero(visits) and not counts_from_zero(sessions)
+    # With a visit for every session, number 0 may be a further one, such as a screening.
+    prefix = ".*" if set(sessions) <= set(matched.values()) else "(ses)?"
     return {
         visit: session
         for visit, session in matched.items()
-        if session and (not shifted or column_key(visit).endswith(column_key(session)))
+        if session
+        and (not shifted or re.fullmatch(prefix + column_key(session), column_key(visit)))
     }
 
 
@@ -121,7 +124,7 @@ def _merge_spellings(
         spellings[column_key(name)].append(name)
     for column in columns:
         plain[column_key(column)].append(column)
-    merged = {}
+    merged: dict[str, dict[str, str]] = {}
     for key, names in spellings.items():
         pairs = [pair for name in names for pair in variables[name].items()]
         if len(plain[key]) > 1 or len({_visit_key(visit) for visit, _ in pairs}) < len(pairs):

@@ -219,7 +219,7 @@ def with_common_spelling(frames: Sequence[pd.DataFrame]) -> list[pd.DataFrame]:
     spellings: dict[str, list[str]] = defaultdict(list)
     for column in dict.fromkeys(column for frame in frames for column in frame):
         spellings[column_key(column)].append(column)
-    names = {}
+    names: dict[str, str] = {}
     for alike in (alike for alike in spellings.values() if len(alike) > 1):
         rows = [
             row for frame in frames for column in alike if column in frame for row in frame.index

@@ -197,7 +197,9 @@ def _column_names(header: list[list[str]], main: int) -> list[str]:
     """
     if len(header) == 1:
         return header[0]
-    spanning = [list(accumulate(row, lambda left, cell: cell or left)) for row in header]
+    spanning: list[list[str]] = [
+        list(accumulate(row, lambda left, cell: cell or left)) for row in header
+    ]
     filled = [any(cells) for cells in zip(*header, strict=True)]
     parts = []
     for i, is_filled in enumerate(filled):

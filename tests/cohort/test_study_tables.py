@@ -84,6 +84,11 @@ def test_numbers_that_may_count_other_things_mark_no_visit(load):
     assert ages(table, "01") == {}
 
 
+def test_visits_that_count_from_zero_are_not_taken_for_sessions_that_count_from_one(load):
+    table = load({"participants.tsv": "participant_id|age_T0|age_T1\na|9|11\n"}, ("1", "2"))
+    assert ages(table, "1") == {}
+
+
 def test_instruments_are_joined_and_their_columns_told_apart(load, caplog):
     files = {
         "phenotype/barratt.tsv": "participant_id|total|motor\nsub-a|60|20\n",
