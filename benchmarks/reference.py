@@ -54,7 +54,7 @@ def split_bands(series: np.ndarray, repetition_time: float) -> np.ndarray:
     # nitime's FIR refuses shorter runs. Its boxcar, the paper's other choice, is the faster one.
     method = "fir" if len(series) > 195 else "filtered_boxcar"
     remainder, bands = series.T, []
-    for knee in reversed(published_knees(series, repetition_time)):
+    for knee in reversed(published_knees(series, repetition_time, method="migrad")):
         analyzer = FilterAnalyzer(TimeSeries(remainder, sampling_interval=repetition_time), lb=knee)
         bands.append(getattr(analyzer, method).data)
         remainder = remainder - bands[-1]

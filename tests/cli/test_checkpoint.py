@@ -225,4 +225,5 @@ def test_mistakes_are_named(run_import):
     run_import(weights)
     with pytest.raises(InputError, match="--overwrite"):
         run_import(weights)
-    assert run_import(weights, "--overwrite", "--heads", "4").settings["heads"] == 4
+    settings = run_import(weights, "--overwrite", "--heads", "4").settings
+    assert (settings["heads"], settings["knee_fit"]) == (4, "migrad")

@@ -3,7 +3,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from iminuit import Minuit
 from nitime.analysis import FilterAnalyzer, SpectralAnalyzer
 from nitime.timeseries import TimeSeries
 from scipy import optimize, signal, stats
@@ -21,8 +20,9 @@ from tests.families.cases import Case
 from tests.families.contract import check_contract
 from tests.trainees import answer, prepare
 
+# At the default learning rate, so short a training leaves all scores within rounding of each other.
 CASE = Case(
-    ("--set", "volumes=48", "layers=1", "feed_forward=8", "--epochs", 2),
+    ("--set", "volumes=48", "layers=1", "feed_forward=8", "--epochs", 2, "--learning-rate", 0.03),
     measures=("attention", "attribution"),
 )
 PARCELS = 16
@@ -72,35 +72,73 @@ def test_parameter_counts_are_those_of_tables_e16_and_d7(parcels, ablation, coun
     assert sum(parameter.numel() for parameter in model.parameters()) == count
 
 
-def knees_by_the_papers_equations(series):
+def amplitude_spectrum(series):
     frequencies, spectrum = SpectralAnalyzer(
         TimeSeries(series.mean(axis=1, dtype=float), sampling_interval=2.0)
     ).spectrum_fourier
-    f, y = frequencies[1:], np.abs(spectrum[1:])
-    (_, first), _ = optimize.curve_fit(
-        lambda f, a, knee: a * knee**2 / (f**2 + knee**2),
-        f,
-        y,
-        p0=[900, 0.05],
-        bounds=([0, 0.01], [1200, 0.1]),
-    )
+    return frequencies[1:], np.abs(spectrum[1:])
+
+
+def lorentzian(f, a, knee):
+    return a * knee**2 / (f**2 + knee**2)
+
+
+def power_laws(f, low, high, a, knee, s):
+    x = np.log(f / knee)
+    w = np.select([x < -s, x > s], [0, 1], (1 - np.cos(np.pi * (x + s) / (2 * s))) / 2)
+    return a * f ** (low * (1 - w) + high * w)
+
+
+@pytest.mark.parametrize("method", ["grid", "migrad"])
+@pytest.mark.parametrize("knee", [0.07, 0.09])
+def test_knees_follow_the_papers_equations(method, knee):
+    """The spectrum above the first knee is the paper's curve, so that its fit has one minimum."""
+    f = np.fft.rfftfreq(300, 2.0)[1:]
+    amplitude = np.minimum(power_laws(f, -1.2, -0.8, 10, knee, 0.25), 900)
+    series = np.fft.irfft(np.append(0, amplitude))[:, None]
+    bounds = [0, 0.01], [1200, 0.1]
+    (_, first), _ = optimize.curve_fit(lorentzian, f, amplitude, [900, 0.05], bounds=bounds)
+    assert published_knees(series, 2.0, method=method) == pytest.approx((first, knee), rel=1e-2)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_local_minimum_fits_better_than_the_second_knee(seed):
+    series = make_run(300, seed).series
+    first, second = published_knees(series, 2.0)
+    f, y = amplitude_spectrum(series)
     f, y = f[round(first / f[0]) :], y[round(first / f[0]) :]
 
-    def cost(low, high, a, knee, s):
-        x = np.log(f / knee)
-        w = np.select([x < -s, x > s], [0, 1], (1 - np.cos(np.pi * (x + s) / (2 * s))) / 2)
-        return np.sum((a * f ** (low * (1 - w) + high * w) - y) ** 2)
+    def least_error(knee, limits):
+        fits = (
+            optimize.least_squares(
+                lambda values: power_laws(f, *values) - y,
+                [-1.2, -1.2, 10, knee, width],
+                bounds=([-5, -5, 1, limits[0], 0.001], [-0.01, -0.01, 30, limits[1], 1]),
+                max_nfev=40,
+            )
+            for width in (0.002, 0.25)
+        )
+        return min(fit.cost for fit in fits)
 
-    fit = Minuit(cost, -1.2, -0.5, 10, 0.08, 0.25)
-    fit.limits = [(-5, -0.01), (-5, -0.01), (1, 30), (first + 1e-4, 0.15), (0.001, 1)]
-    return first, fit.migrad().values["knee"]
+    others = [least_error(knee, (first, 0.15)) for knee in np.linspace(first + 1e-3, 0.149, 5)]
+    assert least_error(second, (second - 1e-3, second + 1e-3)) < 1.002 * min(others)
 
 
-def test_knees_follow_the_papers_equations():
-    for seed in range(5):
-        series = make_run(300, seed).series
-        expected = knees_by_the_papers_equations(series)
-        assert published_knees(series, 2.0) == pytest.approx(expected, rel=1e-2)
+def test_rounding_in_the_series_moves_no_knee():
+    rng = np.random.default_rng(0)
+    for seed in range(8):
+        series = make_run(300, seed).series.astype(float)
+        rounded = series * (1 + 1e-13 * rng.normal(size=series.shape))
+        assert published_knees(rounded, 2.0) == published_knees(series, 2.0)
+
+
+def test_a_model_whose_card_names_no_knee_fit_keeps_migrad():
+    model, run = make_model(), make_run()
+    architecture = {k: v for k, v in model.card.architecture.items() if k != "knee_fit"}
+    earlier = Published(replace(model.card, architecture=architecture))
+    expected = published_knees(run.series[20:116], 2.0, method="migrad")
+    assert prepare(earlier, run, KNEES).cutoffs_hz == expected
+    assert "MIGRAD" in earlier.methods().text and "MIGRAD" not in model.methods().text
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1, 1e6])

@@ -98,6 +98,7 @@ def build_model(
             "Give the table of the atlas that it was trained on."
         )
     found = {
+        "knee_fit": "migrad",
         "volumes": tokens - 1,
         "layers": sum(name.endswith(".expand.weight") for name in weights),
         "feed_forward": feed_forward,

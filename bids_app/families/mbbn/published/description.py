@@ -40,10 +40,12 @@ def describe_method(settings: Mapping[str, Any]) -> Methods:
         "spatial": "attention between parcels alone",
     }
     front = ", after a convolution" if settings["front"] == "convolution" else ""
+    search = {"grid": "a grid search for the global minimum", "migrad": "iminuit's MIGRAD"}
     return Methods(
         f"It is the model of Bae et al. (2026), with {parts[settings['modules']]}{front}. It "
         f"dropped the first {settings['drop_volumes']} volumes of a run, read up to "
         f"{settings['read_volumes']} and split them into bands with the filter "
-        f"'{settings['filter']}'.",
+        f"'{settings['filter']}'. Its fit of the second knee is by least squares, with "
+        f"{search[settings['knee_fit']]}.",
         (BAE,),
     )

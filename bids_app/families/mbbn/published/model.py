@@ -13,7 +13,7 @@ from bids_app.families.mbbn.base import MultiBandNet, by_band
 from bids_app.families.mbbn.masking import Mask
 from bids_app.families.mbbn.published.description import ATTENTION, ATTRIBUTION, describe_method
 from bids_app.families.mbbn.published.filters import FILTERS
-from bids_app.families.mbbn.published.knees import published_knees
+from bids_app.families.mbbn.published.knees import SECOND_KNEE_FITS, published_knees
 from bids_app.families.mbbn.published.network import (
     PublishedNetwork,
     attribute_maps,
@@ -46,6 +46,7 @@ _RANGES: dict[str, tuple[float, float]] = {
 }
 _CHOICES: dict[str, tuple[object, ...]] = {
     "filter": tuple(FILTERS),
+    "knee_fit": tuple(SECOND_KNEE_FITS),
     "only_band": ("all", *BANDS),
     "front": ("none", "convolution"),
 }
@@ -72,6 +73,7 @@ class Published(MultiBandNet, OneAtlasModel[BandedRun]):
         "dropout": 0.3,
         "spatial_weight": 1.0,
         "filter": "boxcar",
+        "knee_fit": "grid",
         "only_band": "all",
         "front": "none",
     }
@@ -86,6 +88,8 @@ class Published(MultiBandNet, OneAtlasModel[BandedRun]):
 
     def __init__(self, card: ModelCard) -> None:
         super().__init__(card)
+        # A card that does not name the fit is from a release in which MIGRAD was the only one.
+        self.settings["knee_fit"] = card.architecture.get("knee_fit", "migrad")
         only = self.settings["only_band"]
         self.read = list(range(self.settings["bands"])) if only == "all" else [BANDS.index(only)]
         names = [BANDS[band] for band in self.read]
@@ -122,8 +126,8 @@ class Published(MultiBandNet, OneAtlasModel[BandedRun]):
 
     def split(self, run: Run, knees: Knees, cutoffs_hz: tuple[float, float] | None) -> BandedRun:
         if cutoffs_hz is None:
-            ceiling = 0.95 * knees.highest
-            cutoffs_hz = published_knees(run.series[:, run.covered], run.repetition_time, ceiling)
+            series, fit = run.series[:, run.covered], self.settings["knee_fit"]
+            cutoffs_hz = published_knees(series, run.repetition_time, 0.95 * knees.highest, fit)
         return band_run(run, cutoffs_hz, self.high_pass)
 
     def attend(self, banded: BandedRun) -> np.ndarray:
