@@ -9,6 +9,7 @@ import pytest
 from scipy import signal
 
 from bids_app.families.boldcast import model as family
+from bids_app.families.boldcast.evaluation_report import findings
 from bids_app.models.folder import read_card
 from bids_app.store.stored import find_stored
 from bids_app.workflows.analysis import cached_model
@@ -99,12 +100,35 @@ def test_folds_of_sites_give_every_figure_and_fit_nothing_on_the_tested(
                 figures(tmp_path, f"{metric} over {multiple}x").loc["model", "value"]
             )
     assert set(read_tsv(tmp_path / "steps.tsv")["seconds"]) == set(range(2, 32, 2))
-    assert {"own correlation", "shrinkage"} < set(figures(tmp_path, "connectivity skill").index)
+    connectivity = figures(tmp_path, "connectivity skill")["value"]
+    assert {"own correlation", "shrinkage"} < set(connectivity.index)
+    assert connectivity["cohort mean"] == 0
     target = figures(tmp_path, "AUROC")
     assert list(target.index) == ["history", "extended series", "expected correlation", "whole run"]
     assert (target["value"] > 0.8).all()
     assert "2 folds of whole sites" in read_citation(tmp_path)
-    assert "the history alone" in (tmp_path / "report.html").read_text()
+    report = (tmp_path / "report.html").read_text()
+    assert "the history alone" in report and report.count("the best baseline, ") == 3
+
+
+def test_the_headline_compares_each_skill_with_its_best_baseline():
+    skills = {
+        "connectivity skill": {"model": -0.1, "shrinkage": -0.2, "cohort mean": 0},
+        "skill at step 1": {"model": 0.4, "AR": np.nan, "VAR": 0.3, "DLinear": 0.2, "no-gpt2": 0.5},
+        "skill over 1x": {"model": 0.06, "VAR": 0.01, "DLinear": 0.059, "white noise": 0.07},
+    }
+    rows = [
+        (metric, method, value, values["model"] - value - 0.01, values["model"] - value + 0.01)
+        for metric, values in skills.items()
+        for method, value in values.items()
+    ]
+    columns = ["metric", "method", "value", "difference_low", "difference_high"]
+    summary = {"compare": ["no-gpt2"], "seconds": {"horizon": 60.0}, "levels": None}
+    connectivity, next_step, horizon, noise = findings(pd.DataFrame(rows, columns=columns), summary)
+    assert "worse than the best baseline, cohort mean" in connectivity
+    assert "better than the best baseline, VAR (0.300)" in next_step
+    assert "60 s" in horizon and "not clearly different from the best baseline, DLinear" in horizon
+    assert "White noise has 0.070" in noise
 
 
 def test_a_finished_model_is_tested_on_new_people_alone(study, tmp_path, capsys):

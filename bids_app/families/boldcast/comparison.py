@@ -26,6 +26,7 @@ from bids_app.families.boldcast.windows import ForecastInput, Timing, history_en
 from bids_app.training.methods import MODEL
 
 WHITE_NOISE, OWN, SHRINKAGE = "white noise", "own correlation", "shrinkage"
+COHORT_MEAN = "cohort mean"
 #: Histories that are tested in each run. They start a horizon apart, from the run's start.
 TESTED_WINDOWS = 3
 
@@ -93,6 +94,7 @@ def _connectivity(head: CorrelationHead, prepared: ForecastInput) -> Found:
             MODEL: head(prepared, history)[head.pairs[0], head.pairs[1]].where(own.isfinite(), own),
             OWN: own,
             SHRINKAGE: head.mean + head.shrinkage * (own - head.mean),
+            COHORT_MEAN: head.mean.where(own.isfinite(), own),
         }
         real, cohort = head.correlation(prepared, later).cpu().numpy(), head.mean.cpu().numpy()
         for name, guess in guesses.items():

@@ -31,7 +31,10 @@ def describe_evaluation(summary: Mapping[str, Any], compared: Container[str]) ->
             "all parcels share (AR), a vector autoregression of order 3 by ridge regression (VAR), "
             f"and DLinear ({in_text(ZENG)})."
         )
-    text.append("The baselines learned from the model's training people.")
+    text.append(
+        "The baselines learned from the model's training people. Each skill of the model was "
+        "compared with that of the baseline that did best on it in the tested people."
+    )
     if WHITE_NOISE in compared:
         text.append(
             "White noise was denoised with each tested run's regressors, and forecast by a DLinear "

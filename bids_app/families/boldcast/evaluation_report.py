@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from bids_app.families.boldcast.comparison import SHRINKAGE, WHITE_NOISE
+from bids_app.families.boldcast.comparison import WHITE_NOISE
 from bids_app.families.boldcast.metrics import AT_STEP, CONNECTIVITY, MULTIPLES, SIX, SKILL, over
 from bids_app.families.boldcast.target import EXPECTED, EXTENDED, HISTORY
 from bids_app.references import Methods
@@ -59,22 +60,30 @@ def write_report(
 
 
 def findings(metrics: pd.DataFrame, summary: Mapping[str, Any]) -> list[str]:
-    """Sentences on one input's rows of `metrics.tsv`."""
+    """Sentences on one input's rows of `metrics.tsv`. Each skill is set against the best baseline.
+
+    An ablation is no baseline, and neither is white noise, which forecasts other series.
+    """
     rows, sentences = _by_metric(metrics), []
-    for metric, subject, rival in (
-        (CONNECTIVITY, "The expected correlation has", SHRINKAGE),
-        (_NEXT, "At the next step, the forecast has", "VAR"),
+    others, horizon = {MODEL, WHITE_NOISE, *summary["compare"]}, summary["seconds"]["horizon"]
+    for metric, subject in (
+        (CONNECTIVITY, "The expected correlation has"),
+        (_NEXT, "At the next step, the forecast has"),
+        (over(SKILL, 1), f"Over the horizon of {horizon:g} s, it has"),
     ):
-        if own := rows.get(metric):
-            sentences.append(
-                f"{subject} a skill of {number(own[MODEL]['value'], 3)}, which is "
-                f"{_verdict(own[rival])} {rival} ({number(own[rival]['value'], 3)})."
-            )
-    if noise := rows.get(_NEXT, {}).get(WHITE_NOISE):
+        if not (by_method := rows.get(metric)):
+            continue
+        baselines = [row for method, row in by_method.items() if method not in others]
+        best = max(baselines, key=lambda row: np.nan_to_num(row["value"], nan=-np.inf))
         sentences.append(
-            f"White noise has {number(noise['value'], 3)} there after the same denoising, so that "
-            "much may be a leak."
+            f"{subject} a skill of {number(by_method[MODEL]['value'], 3)}, which is "
+            f"{_verdict(best)} the best baseline, {best['method']} ({number(best['value'], 3)})."
         )
+        if noise := by_method.get(WHITE_NOISE):
+            sentences.append(
+                f"White noise has {number(noise['value'], 3)} there after the same denoising, so "
+                "that much may be a leak."
+            )
     metric = "AUROC" if summary["levels"] else "r"
     for method in (EXTENDED, EXPECTED):
         if row := rows.get(metric, {}).get(method):
