@@ -15,6 +15,7 @@ from bids_app.cli import networks_demo
 from bids_app.errors import InputError
 from bids_app.examples.network_simulation import Brain, parcel_name
 from bids_app.models.registry import load_model
+from bids_app.models.training_set import TrainingSet
 from bids_app.store.stored import find_stored
 from bids_app.training.stored_samples import run_data
 from tests import builders
@@ -95,6 +96,39 @@ def test_time_importance_points_to_the_volume_that_moves_the_score(model):
         model.predict(prepare(model, make_run(series)), True).explanations[-1].values["importance"]
     )
     assert table["row"][table["importance"].idxmax()] == 33
+
+
+@pytest.mark.parametrize(
+    ("settings", "read", "told"),
+    [
+        ({}, [110, 140], "trained on and applied to whole runs"),
+        ({"stfl_volumes": 30}, [30, 30], "trained on windows of up to 30 volumes"),
+    ],
+)
+def test_stfl_is_trained_on_the_volumes_that_the_methods_name(model, settings, read, told):
+    architecture = model.card.architecture | settings
+    changed = type(model)(replace(model.card, architecture=architecture))
+    changed.load_state_dict(model.state_dict())
+    runs = [make_run(planted_series(0, volumes=count)) for count in (120, 140)]
+    runs = [replace(run, labels=tuple(model.labels)) for run in runs]
+    runs[0].kept[20:30] = False
+    rows, lengths = np.arange(2), []
+    prepared = [prepare(changed, run) for run in runs]
+    data = TrainingSet(prepared, rows.astype(np.float32), rows, rows, rows, rows[:0])
+    changed.network.stfl.register_forward_pre_hook(lambda _, x: lengths.append(x[0].shape[1]))
+    next(changed.training_stages(data, changed.recipe)).loss(rows, np.random.default_rng(0))
+    assert lengths == read
+    assert told in changed.methods().text
+
+
+def test_the_methods_tell_what_the_blocks_read_and_how_an_earlier_model_was_trained(model):
+    def text(architecture):
+        return type(model)(replace(model.card, architecture=architecture)).methods().text
+
+    settings = model.card.architecture
+    assert "no single parcel's series" in text(settings)
+    assert "and the series of each parcel" in text(settings | {"encode_locations": True})
+    assert "up to 48 volumes" in text({k: v for k, v in settings.items() if k != "stfl_volumes"})
 
 
 def test_short_and_uncovered_runs_get_a_reason(model):

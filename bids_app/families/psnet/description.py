@@ -130,10 +130,22 @@ def methods(settings: Mapping[str, Any], scored: bool) -> Methods:
             "trained on the least-squares fit to a person's other data and Hoyer's sparsity "
             "penalty (after Li et al., 2023)."
         )
+        if settings["blocks"]:
+            location = "voxel or grayordinate" if settings["space"] else "parcel"
+            text += " The blocks read the networks' time courses" + (
+                f" and the series of each {location}."
+                if settings["encode_locations"]
+                else f" only, and no single {location}'s series, unlike the paper's."
+            )
     else:
         text += "applied to each run unchanged."
     if scored and settings["stfl"]:
-        text += " Graph convolutions read the parcel series at three scales."
+        crop = settings["stfl_volumes"]
+        text += " Graph convolutions (STFL) read the parcel series at three scales. They were " + (
+            f"trained on windows of up to {crop} volumes, and applied to whole runs."
+            if crop
+            else "trained on and applied to whole runs."
+        )
     if scored and settings["aws"]:
         text += " The score is a weighted sum of one sparse linear model for each network."
     return Methods(text, (LI,) if settings["fnl"] else ())

@@ -20,8 +20,8 @@ from bids_app.models.training_set import TrainingSet
 
 # The cohort's maps have settled at this many runs.
 _COHORT_RUNS = 300
-# The most volumes of a run that one step reads: for FNL, and for STFL.
-_CROP, _ATLAS_CROP = 400, 48
+# The most volumes of a run that FNL reads in one training step.
+_CROP = 400
 
 
 def fit_cohort_maps(network: Network, data: TrainingSet[NetworkInput], seed: int) -> None:
@@ -51,7 +51,8 @@ class Objective:
     """The fit of a person's maps to their other data, Hoyer's penalty, and STFL's loss.
 
     Maps that were judged on the volumes they came from would be rewarded for fitting noise.
-    STFL is trained only if there is a `prediction_loss`.
+    STFL is trained only if there is a `prediction_loss`. It reads the whole run, as it does for a
+    score, unless `stfl_volumes` crops it.
     """
 
     network: Network
@@ -75,8 +76,11 @@ class Objective:
         loss = loss + settings["hoyer"] * fnl.hoyer(maps)
         if self.prediction_loss is None or network.stfl is None:
             return loss
-        parcels = torch.cat([network.parcel_series(own, v[:_ATLAS_CROP]) for own, v in given])
-        scores = network.stfl.score(network.atlas_features(parcels, series, maps))
+        features, crop = [], settings["stfl_volumes"]
+        for (own, volumes), *found in zip(given, series.split(1), maps.split(1), strict=True):
+            read = volumes[:crop] if crop else np.flatnonzero(own.run.kept)
+            features.append(network.atlas_features(network.parcel_series(own, read), *found))
+        scores = network.stfl.score(torch.cat(features))
         targets = torch.as_tensor(self.data.targets[rows], device=scores.device)
         penalty = settings["adjacency_sparsity"] * network.stfl.penalty()
         return loss + settings["stfl_weight"] * (self.prediction_loss(scores, targets) + penalty)

@@ -47,6 +47,7 @@ class PSNet(OneAtlasModel[NetworkInput]):
         "channels": 4,
         "layers": 2,
         "stfl_weight": 0.65,
+        "stfl_volumes": 0,
         "adjacency_sparsity": 0.01,
         "aws": True,
         "sparsity": 0.01,
@@ -94,6 +95,8 @@ class PSNet(OneAtlasModel[NetworkInput]):
 
     def __init__(self, card: ModelCard) -> None:
         super().__init__(card)
+        # A card without this setting is from a release that always cropped STFL's training input.
+        self.settings["stfl_volumes"] = card.architecture.get("stfl_volumes", 48)
         self.network = Network(self.settings)
         self.features = (VOXELS,) if self.settings["space"] else ()
         self.keys = description.network_keys(self.settings["networks"])
