@@ -99,9 +99,8 @@ def test_the_model_and_each_ablation_learn_what_holds_for_new_people(
         settings = SMALL | dict(Rtgmff.ablations[ablation].settings)
         model = untrained("rtgmff", text_model=encoder, **settings)
         fit(model, [prepared(model, values_of(n, n % 2)) for n in range(44)], tmp_path)
-        assert sum(map(torch.numel, model.parameters())) < sum(
-            map(torch.numel, trained.parameters())
-        )
+        sizes = [sum(map(torch.numel, each.parameters())) for each in (model, trained)]
+        assert (sizes[0] < sizes[1]) == (ablation not in ("no-cosine-offset", "no-region-centring"))
     scores = [score(model, values_of(n, n % 2)) for n in range(100, 130)]
     assert roc_auc_score(np.arange(30) % 2, scores) > 0.9
 
@@ -135,6 +134,31 @@ def test_the_loss_is_the_papers_three_terms(trained):
     entropy = np.mean(np.logaddexp(0, scores) - data.targets * scores)
     gram = np.linalg.norm(wz.T @ wz - wt.T @ wt) ** 2
     assert found == pytest.approx(entropy + 0.8 * (1 - cosines.mean()) + 0.2 * gram, rel=1e-4)
+
+
+@pytest.mark.parametrize("offset", [0.0, 0.5])
+def test_the_cosine_is_equation_10_after_the_offset_that_the_methods_name(trained, offset):
+    settings = trained.card.architecture | {"cosine_offset": offset}
+    model, embeddings = Rtgmff(replace(trained.card, architecture=settings)).eval(), []
+    model.load_state_dict(trained.state_dict())
+    for pooling in (model.head.picture, model.head.text):
+        pooling.register_forward_hook(lambda module, given, pooled: embeddings.append(pooled[0]))
+    run = prepared(model, values_of(0, 1))
+    with torch.no_grad():
+        _, cosine = model(*model.cohort.inputs(run.values[None], run.person[None]))
+    (distance,) = pdist(np.array(embeddings) + offset, "cosine")
+    assert 1 - cosine.item() == pytest.approx(distance, abs=1e-5)
+    assert ("0.5 was added" in model.methods().text) == bool(offset)
+
+
+@pytest.mark.parametrize("centred", [True, False])
+def test_centring_removes_a_regions_name_and_the_methods_say_so(encoder, centred):
+    model = untrained("rtgmff", text_model=encoder, centre_regions=centred, **SMALL)
+    data = training_set(model, [prepared(model, values_of(n, n % 2)) for n in range(20)])
+    next(model.training_stages(data, model.recipe))
+    between_regions = model.phrases.mean(dim=1).std(dim=0).max() / model.phrases.std()
+    assert (between_regions < 1e-3) == centred
+    assert ("removes its name" in model.methods().text) == centred
 
 
 def test_people_held_out_shape_neither_the_reference_nor_the_thresholds():

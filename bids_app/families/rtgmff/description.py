@@ -34,6 +34,16 @@ def describe_method(settings: Mapping[str, Any]) -> Methods:
             "Each parcel's ALFF also became a phrase, embedded by the frozen text model "
             f"{text_model.name if text_model.is_absolute() else settings['text_model']}."
         )
+        if settings["centre_regions"]:
+            sentences.append(
+                "Unlike in the paper, each parcel's mean embedding was subtracted, which removes "
+                "its name."
+            )
+        if offset := settings["cosine_offset"]:
+            sentences.append(
+                f"Before the cosine of the alignment loss was taken, {offset:g} was added to every "
+                "element of both embeddings, which makes that loss weaker than the paper's."
+            )
     if settings["film"]:
         sentences.append("Age and sex, where known, modulated the features (FiLM).")
     return Methods(" ".join(sentences), (_JIA,))

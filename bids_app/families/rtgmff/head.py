@@ -4,8 +4,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-# Added to both embeddings for their cosine, since they start at zero, where there is none.
-_OFFSET = 0.5
 # The length of the first weights from an embedding to the score, and the size of a strong token.
 _SCORE_LENGTH, _TEXT_SCALE = 2, 0.3
 # Components this much smaller than the first do not count for the start.
@@ -34,10 +32,15 @@ class Pooling(nn.Module):
 
 
 class Head(nn.Module):
-    """Reads both embeddings and their cosine. Without `text`, only the picture's."""
+    """Reads both embeddings and their cosine. Without `text`, only the picture's.
 
-    def __init__(self, patches: int, width: int, regions: int, text: bool) -> None:
+    `offset` is added to every element of both embeddings for their cosine, since they start at
+    zero, where it is undefined. The paper's equation 10 has none.
+    """
+
+    def __init__(self, patches: int, width: int, regions: int, text: bool, offset: float) -> None:
         super().__init__()
+        self.offset = offset
         self.picture = Pooling(patches, width, channels=width)
         self.text = Pooling(regions, width, channels=1) if text else None
         inputs = 2 * width + 1 if self.text else width
@@ -68,21 +71,23 @@ class Head(nn.Module):
         if self.text:
             table = functional.pad(phrases @ self.text.projection, (0, 0, 0, 1))
             text = self.text(shown * table[torch.arange(len(table), device=table.device), tokens])
-            cosine = functional.cosine_similarity(picture + _OFFSET, text + _OFFSET)
+            cosine = functional.cosine_similarity(picture + self.offset, text + self.offset)
             read = torch.cat([picture, text, cosine[:, None] - 1], dim=1)
         return (self.linear(read) + self.hidden(read)).squeeze(1), cosine
 
     @torch.no_grad()
-    def start_text(self, embeddings: Tensor) -> Tensor:
+    def start_text(self, embeddings: Tensor, centre_regions: bool) -> Tensor:
         """The `phrases` for (regions, 6, any width) embeddings, to which the score is turned.
 
-        They are the principal components of what sets a region's six apart, which is all that
-        says something of a person. BERT tells strengths apart far better than directions, so a
-        random start would read mostly noise. The score starts along the order of the six instead.
+        They are principal components. `centre_regions` first subtracts each region's mean, which
+        removes its name and leaves what differs between people. BERT tells strengths apart far
+        better than directions, so a random start would read mostly noise. The score starts along
+        the order of the six instead.
         """
         assert self.text
         width = len(self.text.projection)
-        centred = (embeddings - embeddings.mean(dim=1, keepdim=True)).flatten(0, 1)
+        mean = embeddings.mean(dim=1 if centre_regions else (0, 1), keepdim=True)
+        centred = (embeddings - mean).flatten(0, 1)
         components = centred @ torch.linalg.svd(centred, full_matrices=False).Vh[:width].T
         components = functional.pad(components, (0, width - components.shape[1]))
         order = torch.linspace(-1, 1, 6).to(centred).repeat(len(embeddings))

@@ -51,6 +51,8 @@ class Rtgmff(OneAtlasModel[RegionalRun]):
         "heads": 2,
         "dropout": 0.2,
         "alignment": 0.8,
+        "cosine_offset": 0.5,
+        "centre_regions": True,
         "gram": 0.2,
         "head_rate": 5.0,
         "frozen_epochs": 5,
@@ -76,6 +78,9 @@ class Rtgmff(OneAtlasModel[RegionalRun]):
     )
     ablations: ClassVar[dict[str, Ablation]] = {
         f"no-{module}": Ablation({module: False}) for module in ("wavelets", "transformer", "text")
+    } | {
+        "no-cosine-offset": Ablation({"cosine_offset": 0.0}),
+        "no-region-centring": Ablation({"centre_regions": False}),
     }
     phrases: Tensor
     layout: Tensor
@@ -87,7 +92,7 @@ class Rtgmff(OneAtlasModel[RegionalRun]):
         self.film = nn.Sequential(nn.Linear(3, width), nn.GELU(), nn.Linear(width, 2 * width))
         for parameter in self.film[-1].parameters():
             nn.init.zeros_(parameter)
-        self.head = Head(self.encoder.patches, width, regions, text)
+        self.head = Head(self.encoder.patches, width, regions, text, self.settings["cosine_offset"])
         self.cohort = TrainingCohort(regions)
         self.register_buffer("phrases", torch.zeros(regions, len(tokens.LEVELS), width))
         zoom = self.settings["side"] // len(self.settings["layout"])
@@ -174,7 +179,7 @@ class Rtgmff(OneAtlasModel[RegionalRun]):
         if self.settings["text"] and not self.phrases.any():
             table = embed_phrases(name, tokens.phrases(self.labels))
             by_region = torch.tensor(table, device=self.device).unflatten(0, (len(self.labels), -1))
-            self.phrases.copy_(self.head.start_text(by_region))
+            self.phrases.copy_(self.head.start_text(by_region, self.settings["centre_regions"]))
         if Path(name).expanduser().is_dir():  # A model folder holds no paths.
             self.settings["text_model"] = Path(name).resolve().name
             architecture = self.card.architecture | {"text_model": self.settings["text_model"]}
