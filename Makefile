@@ -62,7 +62,7 @@ IMAGE ?= mbbn:$(VERSION)
 SYSTEMS ?= $(basename $(notdir $(wildcard tests/expected_files/*.txt)))
 
 .PHONY: image test-image save-image publish test-containers test-cluster test-installs
-.PHONY: lock descriptor expected-files
+.PHONY: test-lower-bounds lock descriptor expected-files
 
 image:
 	$(ENGINE) build --tag $(IMAGE) --build-arg VERSION=$(VERSION) \
@@ -94,6 +94,9 @@ test-cluster: $(VENV)/.installed-test
 
 test-installs: $(VENV)/.installed-test
 	$(BIN)/pytest containers/tests/test_installs.py
+
+test-lower-bounds: $(VENV)/.installed-test
+	$(BIN)/pytest containers/tests/test_lower_bounds.py
 
 lock: $(VENV)/.installed-test
 	$(BIN)/python containers/lock.py > containers/requirements.txt
