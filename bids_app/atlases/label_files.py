@@ -26,11 +26,14 @@ COLUMNS = {
     "cifti_label": ("cifti_label",),
 }
 # In a table without `index`, one of these holds the ids if it has only numbers.
-OTHER_IDS = ("id", "roi_label", "roi_id", "label_id", "label", "value", "number", "roi")
+OTHER_IDS = (
+    *("id", "roi_label", "roi_id", "region_id", "parcel_id", "label_id"),
+    *("label", "value", "number", "no", "roi"),
+)
 # Where an atlas comes with several files of labels, the first of these is read.
 _EXTENSIONS = (".tsv", ".xml", ".csv", ".txt", ".lut")
 # Words of a file's name that do not tell which atlas it belongs to.
-_GENERIC_WORDS = frozenset({"label", "labels", "names", "lut", "colorlut", "dseg", "nii", "gz"})
+_GENERIC_WORDS = ("label", "labels", "names", "lut", "colorlut", "lookuptable", "dseg", "nii", "gz")
 _NUMBER = re.compile(r"[+\-\N{MINUS SIGN}]?\d+([.,]\d*)?([eE][+-]?\d+)?")
 _COLOUR_CHANNELS = (3, 4)
 
@@ -92,6 +95,8 @@ def read_label_rows(path: Path) -> Rows:
     rows = read_rows(path, telling)
     (line, first), (_, second), *_ = [*rows.items(), (0, [""]), (0, [""])]
     header = first[1:] if first[0] == "#" else first  # NumPy writes a header as a comment.
+    if len(first) == 2 and not first[0]:  # pandas and R save a list with its rows' numbers.
+        header = ["index", "name"]
     keys = {*map(column_key, header)}
     is_comment, is_telling = first[0].startswith("#"), keys & {*map(column_key, telling)}
     if is_comment:
@@ -160,7 +165,7 @@ def _with_header(path: Path, lines: dict[int, str]) -> Rows:
         columns = {"index": column(0), "name": names(before, dropped)}
     elif (after, widths, separator) == (1, {3}, "\t"):  # AAL for SPM has an abbreviation first.
         columns = {"name": column(1), "index": column(2)}
-    elif not any(leading) and not (after and separator):
+    elif (widths == {1} and not before) or not (any(leading) or (after and separator)):
         columns = {"name": [text.strip('",;') for text in lines.values()]}
     else:
         raise InputError(

@@ -61,6 +61,10 @@ FILES = {
     "Workbench": ("Toy.txt", lines("{name}\n{i} 120 18 131 255")),
     "ids and names": ("Toy.csv", "0,null\n" + lines("{i},{name}")),
     "quoted cells": ("Toy.CSV", lines('"{i}","{name}"')),
+    "a list saved by pandas": ("Toy.csv", ",0\n" + lines("{i},{name}", 0)),
+    "a list saved by R": ("Toy.csv", '"","x"\n' + lines('"{i}","{name}"')),
+    "HCPex": ("Toy_LookUpTable.txt", "No.\tLabel Name:\tR\n" + lines("{i}\t{name}\t9")),
+    "Glasser's list": ("Toy.csv", "regionName,region,regionID\n" + lines("{name},x,{i}")),
     "ids under label": ("Toy.tsv", "label\tname\themi\n" + lines("{i}\t{name}\tL")),
     "a second column like name": ("Toy.tsv", "index\tName\tname\n" + lines("{i}\tx\t{name}")),
     "from 0": ("Toy.tsv", "index\tname\n" + lines("{i}\t{name}", 0)),
@@ -78,7 +82,12 @@ def test_each_label_gets_its_name(tmp_path, name, text):
 
 
 @pytest.mark.parametrize(
-    "names", [("Area 4", "Area 5", "Area 6"), ("Frontal Pole", "Gyrus, anterior", "Area 4")]
+    "names",
+    [
+        ("Area 4", "Area 5", "Area 6"),
+        ("Frontal Pole", "Gyrus, anterior", "Area 4"),
+        ("V1", "4", "3b"),
+    ],
 )
 @pytest.mark.parametrize("pattern", ["{name}", "{i} {name}", "{i}\t{name}", "{i} {name} 9 9 9 0"])
 def test_names_keep_their_spaces_commas_and_numbers(tmp_path, pattern, names):
