@@ -1,15 +1,26 @@
 """What a contrast is adjusted for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
-from bids_app.cohort.acquisition import People, repetition_times
+from bids_app.cohort.acquisition import SETTINGS
+from bids_app.cohort.membership import Cohort, as_term
 from bids_app.cohort.phenotypes import Phenotypes, Variable
 from bids_app.cohort.screening import MOTION
 from bids_app.errors import InputError
+from bids_app.stats import terms
+from bids_app.stats.design import Term, residual_df, variance_inflation
 
 DEFAULT_COVARIATES = (MOTION, "age", "sex", "site")
+SESSION = "session"
+# The session is left out of a model where it would inflate the contrast's variance by more.
+MAX_SESSION_INFLATION = 10
+# A covariate goes with the contrast from this |t|, which is p < 0.2. A stricter test of
+# confounding would let through enough of it to raise the rate of false findings.
+_ASSOCIATION_T = 1.28
 
 
 def usual_variables(
@@ -53,12 +64,124 @@ def choose_covariates(
     return adjusted, tuple(role for role in DEFAULT_COVARIATES if role not in known)
 
 
-def with_repetition_time(covariates: Sequence[Variable], people: People) -> list[Variable]:
-    """The covariates of these people, and the TR wherever it varies within their categories."""
-    seconds = repetition_times(people)
-    if seconds is None:
-        return list(covariates)
-    for variable in covariates:
-        if variable.levels and seconds.values.groupby(variable.values).nunique().max() == 1:
-            return list(covariates)
-    return [*(variable for variable in covariates if variable.name != seconds.name), seconds]
+def complete_model(
+    cohort: Cohort, table: Phenotypes, moderators: Sequence[Variable], named: Collection[str]
+) -> Cohort:
+    """With the parts of the model that depend on who is left in the cohort.
+
+    These are the transforms of motion and age and, within people, the session and the changes that
+    differ with one of the `moderators`. `named` are the covariates that the user asked for. None
+    of these choices looks at the brain's values.
+    """
+    if not (cohort.people and cohort.factors):
+        return cohort
+    variables = {v.name: v for v in (*moderators, *cohort.covariates)}
+    if cohort.within == SESSION and SESSION not in (factor.name for factor in cohort.factors):
+        cohort = _with_session(cohort)
+    elif cohort.within == SESSION and (age := cohort.described.get("age")):
+        cohort = _with_interval(cohort, age) if age.name in variables else cohort
+    roles = {
+        variable.name: role
+        for variable in (*cohort.factors, *variables.values())
+        for role in (MOTION, "age")
+        if table.has_role(variable.name, role)
+    }
+    transforms = terms.choose_transforms(
+        [as_term(variable) for variable in variables.values() if not variable.levels],
+        roles,
+        [factor.name for factor in cohort.factors],
+        _residual_df(cohort),
+    )
+    cohort = replace(cohort, transforms=transforms)
+    if cohort.within:
+        cohort = _with_moderated_changes(cohort, list(variables.values()), named)
+    return cohort
+
+
+def _with_session(cohort: Cohort) -> Cohort:
+    """Adjust a drug or a score for the order of visits, if the design can tell the two apart.
+
+    Where its effect is compared between groups, each group also gets its own session effect.
+    """
+    assert cohort.person_codes is not None
+    labels = cohort.visits[SESSION].loc[list(cohort.people)]
+    session = Variable(SESSION, labels, tuple(sorted(set(labels))))
+    others = tuple(variable for variable in cohort.covariates if variable.name != SESSION)
+    is_forced = len(others) < len(cohort.covariates)
+    time = as_term(session)
+    by_group = tuple(
+        terms.moderated_change(factor.name, factor.columns(), time, cohort.person_codes)
+        for factor in map(as_term, cohort.factors)
+        if not terms.varies_within(factor, cohort.person_codes)
+    )
+    without = replace(cohort, covariates=others)
+    inflation = variance_inflation(*_with_person_intercepts(without), [time, *by_group])
+    if inflation > MAX_SESSION_INFLATION and not is_forced:
+        return replace(without, confounded_with_session=True)
+    return replace(cohort, covariates=(*others, session), moderated_changes=by_group)
+
+
+def _with_interval(cohort: Cohort, age: Variable) -> Cohort:
+    """Adjust for age where the time between sessions differs between the compared groups."""
+    if len(cohort.factors) < 2 or age.values.isna().any():
+        return cohort
+    if age.name in (variable.name for variable in cohort.covariates):
+        return cohort
+    is_confounder = _goes_with_contrast(cohort, as_term(age))
+    return replace(cohort, covariates=(*cohort.covariates, age)) if is_confounder else cohort
+
+
+def _with_moderated_changes(
+    cohort: Cohort, moderators: Sequence[Variable], named: Collection[str]
+) -> Cohort:
+    """Let the change differ by site, by scan settings, and by covariates that may confound it.
+
+    What is constant in a person cancels from their change, but it may still predict that change:
+    one site's scanner is upgraded, or the young develop faster. A covariate counts if it is
+    `named`, or if its change goes with the contrast.
+    """
+    persons = cohort.person_codes
+    assert persons is not None
+    crossed = cohort.factors if len(cohort.factors) == 2 else ()
+    times = [as_term(v) for v in (*crossed, *cohort.covariates) if v.name == cohort.within]
+    changing = [term for term in map(as_term, crossed) if terms.varies_within(term, persons)]
+    times += [term for term in changing if len(changing) == 1 and term.name != cohort.within]
+    site = cohort.site.name if cohort.site else None
+    always, used = {site, *SETTINGS, *named}, {variable.name for variable in cohort.covariates}
+    for variable in sorted(moderators, key=lambda v: (v.name != site, v.name not in always)):
+        if variable.name == cohort.within or variable.values.nunique() < 2:
+            continue
+        columns = _columns(cohort, variable)
+        for time in times:
+            change = terms.moderated_change(variable.name, columns, time, persons)
+            larger = replace(cohort, moderated_changes=(*cohort.moderated_changes, change))
+            is_wanted = variable.name in always or _goes_with_contrast(cohort, change)
+            if is_wanted and _residual_df(larger) < _residual_df(cohort):
+                cohort = larger
+                used.add(variable.name)
+    return replace(cohort, transforms={n: t for n, t in cohort.transforms.items() if n in used})
+
+
+def _columns(cohort: Cohort, variable: Variable) -> np.ndarray:
+    """(rows, k) as in the model, but with NaN where the variable is missing."""
+    if not variable.levels:
+        return cohort.term(variable).columns()
+    indicators = variable.values.to_numpy()[:, None] == np.array(variable.levels[1:], dtype=object)
+    return np.where(variable.values.isna().to_numpy()[:, None], np.nan, indicators)
+
+
+def _goes_with_contrast(cohort: Cohort, term: Term) -> bool:
+    """By the t of their partial correlation r, where 1 / (1 - r^2) is the variance inflation."""
+    inflation = variance_inflation(*_with_person_intercepts(cohort), [term])
+    return (inflation - 1) * (cohort.persons.nunique() - 2) > _ASSOCIATION_T**2
+
+
+def _residual_df(cohort: Cohort) -> int:
+    return residual_df(*_with_person_intercepts(cohort))
+
+
+def _with_person_intercepts(cohort: Cohort) -> tuple[Term, list[Term]]:
+    tested, covariates = cohort.model_terms()
+    if cohort.person_codes is not None:
+        covariates.append(Term("participant", cohort.person_codes, categorical=True))
+    return tested, covariates

@@ -2,13 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from bids_app.cohort.acquisition import People
-from bids_app.cohort.covariates import choose_covariates, usual_variables, with_repetition_time
+from bids_app.cohort.acquisition import People, with_scan_settings
+from bids_app.cohort.covariates import (
+    choose_covariates,
+    complete_model,
+    usual_variables,
+)
 from bids_app.cohort.group_inputs import GroupInputs
 from bids_app.cohort.membership import LISTED_FIRST, Cohort
 from bids_app.cohort.phenotypes import Phenotypes, Variable
@@ -73,8 +77,10 @@ def _form_repeated(
         rosters.append(roster.set_axis([visit_label(label, *place) for label in roster.index]))
     visits = list_visits((label, *place) for place, (own, _) in screened.items() for label in own)
     table, roster = by_visit(inputs.phenotypes, visits, question.within), pd.concat(rosters)
-    factors, cohorts = within_factors(table, visits["participant"], question), []
-    for name, part in visits.groupby("task" if question.within == "session" else "session"):
+    apart = "task" if question.within == "session" else "session"
+    compared = visits["participant"] + "_" + visits[apart]
+    factors, cohorts = within_factors(table, compared, question), []
+    for name, part in visits.groupby(apart):
         task, session = (str(name), "") if question.within == "session" else ("", str(name))
         candidates = _Candidates(task, session, people, roster.loc[part.index], part, table)
         cohorts.append(_form_cohort(inputs, candidates, factors, question))
@@ -97,7 +103,14 @@ def _form_cohort(
     site = described.get("site")
     if not factors or any(table.has_role(factor.name, "site") for factor in factors):
         site = None
-    covariates, absent = _choose_covariates(candidates, described, factors, question)
+    wanted, named, absent = _choose_covariates(candidates, described, factors, question)
+    covariates = wanted
+    if question.within and question.covariates is None:
+        # Only what changes has a main effect, and age changes with the session itself.
+        changing = (v for v in wanted if v is not described.get("age"))
+        names = {v.name for v in changing if changes(v.values, persons)} | named
+        covariates = [variable for variable in wanted if variable.name in names]
+        absent = () if MOTION in names else (MOTION,)
     if question.harmonise:
         if site is None:
             raise InputError(
@@ -118,12 +131,13 @@ def _form_cohort(
             np.argsort(described["site"].values.reindex(kept).factorize()[0], kind="stable")
         ]
     people = {label: candidates.people[label] for label in kept}
-    covariates = with_repetition_time(covariates, people) if factors else []
+    covariates = with_scan_settings(covariates, people) if factors else []
+    site = site and _restrict(site, kept)
     family = _find_families(table, factors, question, persons.loc[kept])
     listed = (*factors, *covariates, family)
     values = {v.name: v.values for v in listed if v and v.name not in (MOTION, question.within)}
     renamed = {name: f"{name}_value" for name in (*roster, *LISTED_FIRST)}
-    return Cohort(
+    cohort = Cohort(
         task=candidates.task,
         session=candidates.session,
         people=people,
@@ -131,7 +145,7 @@ def _form_cohort(
         references=tuple(factor.levels[0] for factor in factors if factor.levels),
         covariates=tuple(_restrict(variable, kept) for variable in covariates),
         described={role: _restrict(variable, kept) for role, variable in described.items()},
-        site=site and _restrict(site, kept),
+        site=site,
         seen=frozenset(label for label in kept if persons[label] in inputs.seen),
         not_adjusted=absent,
         conditions=tuple(failing),
@@ -139,9 +153,11 @@ def _form_cohort(
         visits=candidates.visits,
         within=question.within,
         family=family and _restrict(family, kept),
-        harmonised=_restrict(site, kept) if site and question.harmonise else None,
+        harmonised=site if question.harmonise and site and len(site.levels) > 1 else None,
         before_screening={v.name: v.values for v in (*factors, family) if v},
     )
+    moderators = [_restrict(variable, kept) for variable in wanted if question.within]
+    return complete_model(cohort, table, moderators, named)
 
 
 def _choose_covariates(
@@ -149,17 +165,15 @@ def _choose_covariates(
     described: Mapping[str, Variable],
     factors: Sequence[Variable],
     question: Question,
-) -> tuple[list[Variable], tuple[str, ...]]:
-    """Within a person, only what changes can matter, and age changes with the session itself."""
+) -> tuple[list[Variable], set[str], tuple[str, ...]]:
+    """The covariates, the names of those that the user asked for, and the absent defaults."""
     table, roster, contrast = candidates.table, candidates.roster, next(iter(factors), None)
     chosen, absent = choose_covariates(table, described, contrast, question.covariates, roster)
-    if question.within and question.covariates is None:
-        persons = candidates.visits["participant"]
-        chosen = [v for v in chosen if v is not described.get("age") and changes(v.values, persons)]
-        absent = () if MOTION in (variable.name for variable in chosen) else (MOTION,)
-    chosen += choose_covariates(table, described, contrast, question.add_covariates, roster)[0]
+    added = choose_covariates(table, described, contrast, question.add_covariates, roster)[0]
+    named = {v.name for v in (added if question.covariates is None else chosen + added)}
     main_effects = [factor.name for factor in factors] if len(factors) == 2 else []
-    return list({v.name: v for v in chosen if v.name not in main_effects}.values()), absent
+    by_name = {v.name: v for v in chosen + added if v.name not in main_effects}
+    return list(by_name.values()), named, absent
 
 
 def _find_families(
@@ -177,4 +191,6 @@ def _find_families(
 def _restrict(variable: Variable, labels: pd.Index) -> Variable:
     values = variable.values.reindex(labels)
     present = set(values)
-    return Variable(variable.name, values, tuple(x for x in variable.levels if x in present))
+    return replace(
+        variable, values=values, levels=tuple(x for x in variable.levels if x in present)
+    )

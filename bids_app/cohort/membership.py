@@ -1,7 +1,7 @@
 """Who is analysed together, and with which variables."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 from bids_app.cohort.acquisition import People
 from bids_app.cohort.phenotypes import Variable
 from bids_app.cohort.relatives import cluster_codes
+from bids_app.stats import terms
 from bids_app.stats.design import Term
 
 LISTED_FIRST = ("participant_id", "task", "session", "included")
@@ -36,6 +37,10 @@ class Cohort:
     family : the column of families, if any people are related
     harmonised : the site, if the values are to be harmonised
     before_screening : by name, the values of the factors and the family, also of those left out
+    transforms : by name, how motion and age enter the model, unless they are linear
+    moderated_changes : within people, the interactions that let sites, say, change differently
+    confounded_with_session : whether the session is left out for being too like the contrast
+    truncated_parcels : positions of the untested parcels that one group's field of view cuts
     """
 
     task: str
@@ -55,6 +60,10 @@ class Cohort:
     family: Variable | None
     harmonised: Variable | None
     before_screening: Mapping[str, pd.Series]
+    transforms: Mapping[str, terms.Transform] = field(default_factory=dict)
+    moderated_changes: tuple[Term, ...] = ()
+    confounded_with_session: bool = False
+    truncated_parcels: tuple[int, ...] = ()
 
     @property
     def contrast(self) -> Variable | None:
@@ -83,6 +92,21 @@ class Cohort:
     def title(self) -> str:
         parts = (("task", self.task), ("session", self.session))
         return ", ".join(f"{key} {value}" for key, value in parts if value) or "all runs"
+
+    def term(self, variable: Variable) -> Term:
+        """A variable as it enters the model."""
+        return terms.transformed(as_term(variable), self.transforms.get(variable.name, "linear"))
+
+    def covariate_terms(self) -> list[Term]:
+        """All that the model holds besides the factors."""
+        return [*map(self.term, self.covariates), *self.moderated_changes]
+
+    def model_terms(self, reference: int = 0) -> tuple[Term, list[Term]]:
+        """The tested term and the covariates, with an interaction's main effects among them."""
+        factors, covariates = [*map(as_term, self.factors)], self.covariate_terms()
+        if len(factors) == 2:
+            return terms.interaction(*factors), covariates + factors
+        return terms.with_reference(factors[0], reference) if reference else factors[0], covariates
 
     def listing(self) -> pd.DataFrame:
         """The rows of `participants.tsv`."""

@@ -1,5 +1,6 @@
 """The group level's methods paragraph, written from what an analysis did."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from bids_app.reports.cohort_methods import (
     describe_people,
     describe_values,
 )
-from bids_app.reports.design_methods import describe_design
+from bids_app.reports.design_methods import describe_adjustment, describe_design
 from bids_app.reports.group_references import BENJAMINI, BLONDEL, FREEDMAN, ZALESKY
 from bids_app.reports.page import counted, listed
 from bids_app.stats import graphs, leverage, permutation, variance
@@ -23,7 +24,8 @@ from bids_app.store.record import methods_from_json
 # What was done if the analysis has rows in this table.
 _BY_TABLE = {
     "spectrum_tests": Methods(
-        "The same model tested the knees, cut-offs and spectral exponents, corrected together."
+        "The same model tested each knee, cut-off and spectral exponent that varied between "
+        "people, corrected together."
     ),
     "prediction": Methods(
         "The scores of people whose label the model had not seen were rated against the contrast, "
@@ -66,7 +68,7 @@ def describe_analysis(analysis: StoredAnalysis) -> Methods:
     if tested:
         compared = [m for m in measures if any(m.name not in e["Withheld"] for e in tested)]
         parts += [
-            _describe_model(settings, tested, summary),
+            _describe_model(settings, tested),
             _describe_tests(settings, compared, summary, analysis.parcels().networks is not None),
             *(_describe_withheld(entry, len(entries) > 1) for entry in tested),
         ]
@@ -86,7 +88,7 @@ def describe_analysis(analysis: StoredAnalysis) -> Methods:
     return Methods.joined(parts)
 
 
-def _describe_model(settings: Mapping[str, Any], tested: Entries, summary: pd.DataFrame) -> Methods:
+def _describe_model(settings: Mapping[str, Any], tested: Entries) -> Methods:
     reference = settings["reference"]
     adjusted = {
         entry["Title"]: f"adjusted for {listed(entry['Covariates'])}"
@@ -105,8 +107,10 @@ def _describe_model(settings: Mapping[str, Any], tested: Entries, summary: pd.Da
             contrast += f" (reference: {reference})"
     elif reference is not None:
         contrast += f" against the level {reference}"
+    adjustment = describe_adjustment(tested)
     sentences = [
         f"For each value, a linear model tested {contrast} in those who had that value, {how}.",
+        adjustment.text,
         "Cohen's d was 2t / √df."
         if reference is None
         else "Cohen's d was the adjusted difference over the residual SD, or for a slope 2t / √df.",
@@ -114,7 +118,7 @@ def _describe_model(settings: Mapping[str, Any], tested: Entries, summary: pd.Da
         f"{leverage.ORDINARY_KURTOSIS:g}, or were uneven and the values heavy-tailed, its degrees "
         "of freedom were reduced to allow for that leverage.",
     ]
-    if "variance_ratio" in summary and (summary["variance_ratio"] > 1).any():
+    if not settings["equal_variance"] and not all(entry["Clusters"] for entry in tested):
         sentences.append(
             "Where pooling variances would have understated that of the estimates by more than "
             f"{variance.MAX_UNDERSTATEMENT - 1:.0%}, people were weighted by the inverse of their "
@@ -125,7 +129,7 @@ def _describe_model(settings: Mapping[str, Any], tested: Entries, summary: pd.Da
             f"As {settings['contrast']} went with {listed(gaps)}, the standard errors of what "
             "this can shift were widened by the bias that it may leave."
         )
-    return Methods(" ".join(sentences))
+    return Methods(" ".join(filter(None, sentences)), adjustment.cited)
 
 
 def _describe_tests(
@@ -142,7 +146,7 @@ def _describe_tests(
         + ("each pair of networks and over " if networks else "")
         + "each parcel's edges, unless centring fixed that mean"
         + (
-            ", and was fitted again with both cut-offs as further covariates"
+            ", and was fitted again to each band's edges with the cut-offs as further covariates"
             if with_cutoffs
             else ""
         )
@@ -155,13 +159,16 @@ def _describe_tests(
 
 
 def _describe_withheld(entry: Mapping[str, Any], name_cohort: bool) -> Methods:
-    titles = [m.title for m in entry_measures(entry) if m.name in entry["Withheld"]]
+    by_reason = defaultdict(list)
+    for measure in entry_measures(entry):
+        if reason := entry["Withheld"].get(measure.name):
+            by_reason[reason].append(measure.title)
     where = f" in {entry['Title']}" if name_cohort else ""
     return Methods(
-        f"No test was made of {listed(titles)}{where}, which the difference in acquisition alone "
-        "would shift."
-        if titles
-        else ""
+        " ".join(
+            f"No test was made of {listed(titles)}{where}, as {reason}."
+            for reason, titles in by_reason.items()
+        )
     )
 
 

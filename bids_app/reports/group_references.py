@@ -10,6 +10,14 @@ BELL = Reference(
     volume="28",
     pages="169-181",
 )
+HARRELL = Reference(
+    "Harrell FE",
+    2015,
+    "Regression Modeling Strategies",
+    "Springer, 2nd edition",
+    doi="10.1007/978-3-319-19425-7",
+    kind="misc",
+)
 JOHNSON = Reference(
     "Johnson WE, Li C, Rabinovic A",
     2007,

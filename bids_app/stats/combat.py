@@ -1,13 +1,16 @@
-"""ComBat: each site's mean and variance of each outcome, shrunk over outcomes and taken out.
+"""ComBat's first half: each site's mean of each outcome, shrunk over outcomes and taken out.
 
 This is the parametric empirical Bayes of Johnson, Li and Rabinovic (2007). Values are standardised
 by a model of the sites and of the terms to preserve. Over outcomes, a site's means have a normal
-prior and its variances an inverse gamma one, both by their moments. Only those moments are kept,
-so outcomes can come in blocks.
+prior, fitted by its moments. Only those moments are kept, so outcomes can come in blocks.
+
+ComBat's second half divides each outcome's residuals by their SD at each site. That shrinks the
+residuals and leaves the estimate of the contrast as it is, so with small sites a test that follows
+finds effects that are not there. Here a site has one variance for all outcomes, and the values are
+not rescaled: `variance` weights the test by it instead.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,19 +18,6 @@ from bids_app.stats.clusters import membership
 from bids_app.stats.design import Design, Term, orthonormal
 from bids_app.stats.equations import Solver
 from bids_app.stats.outcomes import Outcomes
-
-_ITERATIONS, _CONVERGED = 30, 1e-10
-
-
-@dataclass(frozen=True)
-class _Standardised:
-    """`residuals` are (people, outcomes), `deviation` is (outcomes,), and the rest are by site."""
-
-    residuals: np.ndarray
-    deviation: np.ndarray
-    counts: np.ndarray
-    means: np.ndarray
-    variances: np.ndarray
 
 
 class Combat:
@@ -48,36 +38,30 @@ class Combat:
         self._last: Outcomes | None = None
 
     def priors(self, blocks: Iterable[np.ndarray]) -> np.ndarray:
-        """(2, 2, sites, 1): over outcomes, the mean and variance of sites' means and variances."""
+        """(3, sites, 1): the mean and variance of a site's means, and its pooled variance."""
         counts, sums, squares = np.zeros((3, 2, self._members.shape[0], 1))
         for block in blocks:
-            found = self._standardise(block)
-            moments = np.stack([found.means, found.variances])
+            moments = self._standardise(block)[2]
             counts += np.isfinite(moments).sum(axis=2, keepdims=True)
             sums += np.nansum(moments, axis=2, keepdims=True)
             squares += np.nansum(moments**2, axis=2, keepdims=True)
         counts[counts < 2] = np.nan
-        return np.stack([sums / counts, (squares - sums**2 / counts) / (counts - 1)], axis=1)
+        centre, variance = sums / counts
+        return np.stack([centre, ((squares - sums**2 / counts) / (counts - 1))[0], variance])
 
     def adjust(self, block: np.ndarray, priors: np.ndarray) -> np.ndarray:
-        """(people, outcomes) harmonised. A site with one person for an outcome is left as it is."""
-        found = self._standardise(block)
+        """(people, outcomes) less the sites' posterior means. A site of one is left as it is."""
+        counts, deviation, (means, _) = self._standardise(block)
+        centre, spread, variance = priors
         with np.errstate(divide="ignore", invalid="ignore"):
-            mean, variance = _posterior(found, priors)
-            # A standardised value is its site's mean plus its residual, and becomes
-            # (that - mean) / sqrt(variance). These are the changes, in the values' own units.
-            gain = variance**-0.5
-            shifts = (gain * (found.means - mean) - found.means) * found.deviation
-        is_known = np.isfinite(shifts)
-        gains, shifts = np.where(is_known, gain - 1, 0), np.where(is_known, shifts, 0)
-        changes = found.residuals
-        for rows, gain, shift in zip(self._design.stratum_rows, gains, shifts, strict=True):
-            changes[rows] *= gain
-            changes[rows] += shift
-        changes += block
-        return changes.astype(block.dtype)
+            posterior = (counts * spread * means + variance * centre) / (counts * spread + variance)
+        shifts = np.nan_to_num(posterior * deviation).astype(block.dtype)
+        return block - shifts[self._design.strata]
 
-    def _standardise(self, block: np.ndarray) -> _Standardised:
+    def _standardise(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """(sites, outcomes) people, the (outcomes,) residual SD, and in units of that SD the
+        (2, sites, outcomes) means and variances.
+        """
         self._last = Outcomes.of(block, self._last)
         (solution,) = self._solver.solve([self._design], self._last)
         residuals, means = solution.residuals(), solution.intercepts(solution.slopes)
@@ -90,18 +74,4 @@ class Combat:
             deviation[deviation == 0] = np.nan
             variances = np.where(counts > 1, squares / (counts - 1), np.nan) / deviation**2
         means = np.where(counts > 0, means - grand, np.nan) / deviation
-        return _Standardised(residuals, deviation, counts, means, variances)
-
-
-def _posterior(found: _Standardised, priors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(sites, outcomes) means and variances, each estimated from the other in turn."""
-    (centre, spread), (usual, scatter) = priors
-    shape, scale = 2 + usual**2 / scatter, usual + usual**3 / scatter
-    n, variance, distance = found.counts, found.variances, found.means - centre
-    within, divisor = (n - 1) * variance / 2 + scale, n / 2 + shape - 1
-    for _ in range(_ITERATIONS):
-        shrunk_by = distance * variance / (spread * n + variance)
-        earlier, variance = variance, (within + n / 2 * shrunk_by**2) / divisor
-        if not (np.abs(variance - earlier) > _CONVERGED * variance).any():
-            break
-    return found.means - shrunk_by, variance
+        return counts, deviation, np.stack([means, variances])

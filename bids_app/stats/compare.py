@@ -1,13 +1,14 @@
 """The group level's test, for arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from bids_app.errors import InputError, did_you_mean
 from bids_app.stats.corrected import effects_tables
-from bids_app.stats.design import Term, build_design, refuse_one_person_tests
+from bids_app.stats.design import Term, build_design, refuse_one_person_tests, residual_df
+from bids_app.stats.terms import choose_transforms, transformed
 from bids_app.stats.variance import fit_suited
 
 
@@ -17,6 +18,7 @@ def compare(
     contrast: str,
     covariates: Sequence[str] = (),
     reference: object = None,
+    roles: Mapping[str, str | None] | None = None,
 ) -> pd.DataFrame:
     """Test each element of `values` for an effect of `contrast`.
 
@@ -28,6 +30,9 @@ def compare(
         A row per person, in the same order. Numeric columns are numbers; all others categories.
     reference
         The level that the others are compared with. Leave it out for a continuous contrast.
+    roles
+        By column, "mean_fd" or "age" for those that hold mean displacement or age. As covariates,
+        they are transformed as at the group level.
 
     Returns
     -------
@@ -49,6 +54,10 @@ def compare(
             raise InputError(f"Give one of the levels of '{contrast}' as the reference: {found}.")
         levels = [level for level in found if level != reference]
         terms[0] = Term(contrast, pd.Index([reference, *levels]).get_indexer(table[contrast]), True)
+    transforms = choose_transforms(
+        terms[1:], roles or {}, [contrast], residual_df(terms[0], terms[1:])
+    )
+    terms = [transformed(term, transforms.get(term.name, "linear")) for term in terms]
     design = build_design(terms[0], terms[1:])
     refuse_one_person_tests(terms[0], terms[1:])
     effects = fit_suited(values.reshape(len(values), -1), design)

@@ -64,6 +64,7 @@ class Design:
     clusters : (people,) codes from 0 of rows that are not independent, or None. Errors are then
         robust, and nobody is weighted.
     persons : (people,) codes from 0 where a row is one of a person's visits, or None
+    sites : (people,) codes from 0 of sites that each have a variance of their own, or None
     """
 
     contrast: Term
@@ -75,6 +76,7 @@ class Design:
     heavy_tails: bool = False
     clusters: np.ndarray | None = None
     persons: np.ndarray | None = None
+    sites: np.ndarray | None = None
 
     @cached_property
     def sandwich(self) -> Sandwich:
@@ -165,6 +167,25 @@ def build_design(contrast: Term, covariates: Sequence[Term]) -> Design:
     require_separable(contrast, covariates)
     scales = np.linalg.norm(tested, axis=0)
     return Design(contrast, np.hstack([nuisance, tested / scales]), scales, strata, np.ones(people))
+
+
+def residual_df(contrast: Term, covariates: Sequence[Term]) -> int:
+    """The residual degrees of freedom of a model, even of one that cannot be estimated."""
+    strata, nuisance, tested = _decompose(contrast, covariates)
+    return len(strata) - len(np.unique(strata)) - nuisance.shape[1] - tested.shape[1]
+
+
+def variance_inflation(contrast: Term, covariates: Sequence[Term], added: Sequence[Term]) -> float:
+    """The factor by which the `added` terms raise the variance of the worst tested column.
+
+    It is finite, but huge, where they determine the contrast.
+    """
+
+    def variances(terms: Sequence[Term]) -> np.ndarray:
+        tested = _decompose(contrast, terms)[2] / _lengths(contrast.columns())
+        return np.linalg.inv(tested.T @ tested + _TOLERANCE**2 * np.eye(tested.shape[1])).diagonal()
+
+    return float((variances([*covariates, *added]) / variances(covariates)).max(initial=1))
 
 
 def require_separable(contrast: Term, covariates: Sequence[Term]) -> None:

@@ -1,5 +1,6 @@
 """Terms that are made of others: splines, interactions, changes within a person."""
 
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Literal
 
@@ -27,6 +28,26 @@ def choose_transform(values: np.ndarray, is_motion: bool, residual_df: int) -> T
     return "log" if is_motion and not (values < 0).any() else "linear"
 
 
+def choose_transforms(
+    covariates: Iterable[Term],
+    roles: Mapping[str, str | None],
+    tested: Collection[str],
+    residual_df: int,
+) -> dict[str, Transform]:
+    """By name, the covariates whose role is "mean_fd" or "age" and that do not stay linear.
+
+    One that has the role of a `tested` column does, as it may be that column under another name.
+    """
+    curved = {"mean_fd", "age"} - {roles.get(name) for name in tested}
+    chosen = {
+        term.name: choose_transform(term.values, roles[term.name] == "mean_fd", residual_df)
+        for term in covariates
+        if roles.get(term.name) in curved and not term.categorical
+        if len(np.unique(term.values[np.isfinite(term.values)])) > 2
+    }
+    return {name: transform for name, transform in chosen.items() if transform != "linear"}
+
+
 def covariate_basis(
     values: np.ndarray, transform: Transform, training: np.ndarray | None = None
 ) -> np.ndarray:
@@ -50,6 +71,13 @@ def covariate_basis(
     spline = CubicSpline(knots, np.eye(len(knots))[:, 1:], bc_type="natural")
     inside = values.clip(knots[0], knots[-1])
     return spline(inside) + spline(inside, 1) * (values - inside)[:, None]
+
+
+def transformed(term: Term, transform: Transform) -> Term:
+    """A numeric covariate with its `covariate_basis` as its columns."""
+    if transform == "linear":
+        return term
+    return replace(term, coding=covariate_basis(term.values, transform))
 
 
 def interaction(first: Term, second: Term) -> Term:

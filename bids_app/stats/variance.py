@@ -22,6 +22,9 @@ from bids_app.stats.outcomes import Outcomes, in_blocks
 MAX_UNDERSTATEMENT = 1.1
 _EVIDENCE = 0.01
 _LEAST_VARIANCE = 0.05
+# A harmonised site's variance is shrunk toward the pooled one, which counts as so many residual
+# degrees of freedom. With fewer outcomes than this, each would largely set its own weights.
+SITE_PRIOR_DF, MIN_POOLED_OUTCOMES = 8, 10
 
 
 def suited_to(outcomes: Outcomes, design: Design, equal_variance: bool = False) -> Design:
@@ -55,31 +58,48 @@ def _solve_blocks(values: np.ndarray, design: Design) -> Iterator[Solution]:
 def _suited(
     solutions: Callable[[Design], Iterable[Solution]], design: Design, equal_variance: bool
 ) -> Design:
-    noise, heavy_tails = _judge_residuals(design, solutions(design))
+    noise, heavy_tails, outcomes = _judge_residuals(design, solutions(design))
+    if design.sites is not None and design.clusters is None and outcomes >= MIN_POOLED_OUTCOMES:
+        design = design.weighted(1 / _site_variances(noise, design.sites))
+        noise, heavy_tails, _ = _judge_residuals(design, solutions(design))
     if not equal_variance and design.clusters is None:
-        variances = _group_variances(design, noise)
+        variances = _group_variances(design, noise, outcomes)
         if (variances != 1).any():
             design = design.weighted(1 / variances)
-            _, heavy_tails = _judge_residuals(design, solutions(design))
+            _, heavy_tails, _ = _judge_residuals(design, solutions(design))
     return replace(design, heavy_tails=heavy_tails)
 
 
-def _group_variances(design: Design, noise: np.ndarray) -> np.ndarray:
-    """(people,) the residual variance of each person's group and stratum, with a mean of 1.
-
-    All are 1 unless the groups or the strata clearly differ, and pooling them would understate
-    the variance of an estimate by more than `MAX_UNDERSTATEMENT`.
-    """
-    variances = np.ones(len(design.strata))
-    for cells in (design.groups, design.strata):
-        variances *= _by_cell(design.weighted(1 / variances), noise / variances, cells)
+def _site_variances(noise: np.ndarray, sites: np.ndarray) -> np.ndarray:
+    """(people,) the residual variance of each person's site over all outcomes, with a mean of 1."""
+    known = np.isfinite(noise)
+    if not known.any():
+        return np.ones(len(sites))
+    counts = np.bincount(sites, known)
+    sums = np.bincount(sites, np.where(known, noise, 0)) / noise[known].mean()
+    df = np.maximum(counts - 1, 0)
+    variances = ((df * sums / np.maximum(counts, 1) + SITE_PRIOR_DF) / (df + SITE_PRIOR_DF))[sites]
     return variances / variances.mean()
 
 
-def _by_cell(design: Design, noise: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    """(people,) relative variances by the codes in `cells`. A cell of one counts as average."""
+def _group_variances(design: Design, noise: np.ndarray, outcomes: int) -> np.ndarray:
+    """(people,) the residual variance of each person's group and stratum, with a mean of 1.
+
+    All are 1 unless the groups or the strata clearly differ, and pooling them would understate
+    the variance of an estimate by more than `MAX_UNDERSTATEMENT`. With few `outcomes`, a small
+    stratum counts as average: its own residuals would decide its weight.
+    """
+    variances = np.ones(len(design.strata))
+    smallest = 2 if outcomes >= MIN_POOLED_OUTCOMES else SITE_PRIOR_DF
+    for cells, fewest in ((design.groups, 2), (design.strata, smallest)):
+        variances *= _by_cell(design.weighted(1 / variances), noise / variances, cells, fewest)
+    return variances / variances.mean()
+
+
+def _by_cell(design: Design, noise: np.ndarray, cells: np.ndarray, fewest: int) -> np.ndarray:
+    """(people,) relative variances by the codes in `cells`. Under `fewest` people, it is 1."""
     known, variances = np.isfinite(noise), np.ones(len(cells))
-    measured = [cell for cell in np.unique(cells) if (known & (cells == cell)).sum() > 1]
+    measured = [cell for cell in np.unique(cells) if (known & (cells == cell)).sum() >= fewest]
     if len(measured) < 2:
         return variances
     by_cell = [noise[known & (cells == cell)] for cell in measured]
@@ -92,10 +112,9 @@ def _by_cell(design: Design, noise: np.ndarray, cells: np.ndarray) -> np.ndarray
     return np.ones(len(cells))
 
 
-def _judge_residuals(design: Design, solutions: Iterable[Solution]) -> tuple[np.ndarray, bool]:
-    """Each person's mean squared standardised residual, and whether the tails are heavy.
-
-    The first is NaN for those whom the model fits exactly.
+def _judge_residuals(design: Design, solutions: Iterable[Solution]) -> tuple[np.ndarray, bool, int]:
+    """Each person's mean squared standardised residual, whether the tails are heavy, and how many
+    outcomes have residuals. The first is NaN for those whom the model fits exactly.
     """
     (noise, counts), moments = np.zeros((2, len(design.strata))), []
     for solution in solutions:
@@ -114,4 +133,6 @@ def _judge_residuals(design: Design, solutions: Iterable[Solution]) -> tuple[np.
     leverage = (np.linalg.qr(design.columns)[0] ** 2).sum(axis=1)
     leverage += 1 / np.bincount(design.strata)[design.strata]
     expected = (1 - leverage) * counts
-    return noise / np.where(expected > 1e-3, expected, np.nan), has_heavy_tails(*np.hstack(moments))
+    noise /= np.where(expected > 1e-3, expected, np.nan)
+    second, fourth, sizes = np.hstack(moments)
+    return noise, has_heavy_tails(second, fourth, sizes), int((second > 0).sum())

@@ -42,7 +42,7 @@ from bids_app.workflows.group_sharing import (
     join_outputs,
 )
 from bids_app.workflows.group_tables import CohortTables
-from bids_app.workflows.group_terms import MOST_PAIRED_LEVELS, tested_levels
+from bids_app.workflows.group_terms import MOST_PAIRED_LEVELS, design_entry, tested_levels
 
 logger = logging.getLogger(__name__)
 
@@ -162,6 +162,7 @@ def _entry(cohort: Cohort, obstacle: str | None, tables: CohortTables) -> dict[s
         "CovariatesNotFound": cohort.not_adjusted,
         "SeenInTraining": cohort.persons[list(cohort.seen)].nunique(),
         "Measures": [],
+        **design_entry(cohort),
     }
 
 

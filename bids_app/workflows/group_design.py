@@ -54,7 +54,7 @@ def contrast_design(cohort: Cohort) -> Design | None:
             )
     if len(cohort.factors) == 2 or cohort.clusters is not None:
         group_terms.require_cells(cohort)
-    design = group_terms.cohort_design(cohort, *group_terms.model_terms(cohort))
+    design = group_terms.cohort_design(cohort, *cohort.model_terms())
     group_terms.require_valid_test(cohort)
     return design
 
@@ -95,7 +95,7 @@ def with_checks(models: Models, cohort: Cohort, facts: pd.DataFrame) -> tuple[Mo
     design, cutoffs = models.contrast, facts[varying_cutoffs(facts)]
     if design is None or cutoffs.empty or design.degrees_of_freedom <= cutoffs.shape[1]:
         return models, None
-    tested, covariates = group_terms.model_terms(cohort)
+    tested, covariates = cohort.model_terms()
     covariates += [Term(name, cutoffs[name].to_numpy()) for name in cutoffs]
     try:
         adjusted = group_terms.cohort_design(cohort, tested, covariates)
@@ -173,8 +173,9 @@ def differing_durations(cohort: Cohort, design: Design) -> dict[str, dict[str, f
 def _motion_design(cohort: Cohort) -> Design | None:
     """Displacement, adjusted for all else that is known of everyone."""
     variables = [*cohort.described.values(), *cohort.covariates, *cohort.factors]
-    complete = {v.name: as_term(v) for v in variables if v and v.values.notna().all()}
+    complete = {v.name: v for v in variables if v and v.values.notna().all()}
     with suppress(KeyError, InputError):
-        design = build_design(complete.pop(MOTION), list(complete.values()))
+        motion = as_term(complete.pop(MOTION))
+        design = build_design(motion, [*map(cohort.term, complete.values())])
         return replace(design, clusters=cohort.clusters)
     return None

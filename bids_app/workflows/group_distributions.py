@@ -18,7 +18,6 @@ from bids_app.stats.edgewise import MatrixResult
 from bids_app.stats.linear import Effects, Outcomes
 from bids_app.stats.pooled import means_over
 from bids_app.workflows.group_tables import CohortTables
-from bids_app.workflows.group_terms import model_terms
 
 _STRONGEST_VALUES = 3
 # The smallest p is among so many largest |t|. Working out every p would take longer than the rest.
@@ -107,8 +106,8 @@ class Distributions:
     def _columns(self) -> tuple[np.ndarray, np.ndarray]:
         """(rows, k) of what is compared, and of the covariates."""
         cohort = self.tables.cohort
-        compared = [model_terms(cohort)[0], *map(as_term, cohort.factors)]
-        adjusting = [as_term(variable).columns() for variable in cohort.covariates]
+        compared = [cohort.model_terms()[0], *map(as_term, cohort.factors)]
+        adjusting = [term.columns() for term in cohort.covariate_terms()]
         return (
             np.hstack([term.columns() for term in compared]),
             np.hstack([np.empty((len(cohort.people), 0)), *adjusting]),

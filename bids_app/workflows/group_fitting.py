@@ -15,7 +15,6 @@ from bids_app.stats.combat import Combat
 from bids_app.stats.edges import Edges
 from bids_app.stats.edgewise import Models
 from bids_app.stats.linear import Outcomes
-from bids_app.workflows.group_terms import model_terms
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ class Fitter:
         site = self.cohort.harmonised
         if site is None or not self.cohort.factors:
             return None
-        tested, covariates = model_terms(self.cohort)
+        tested, covariates = self.cohort.model_terms()
         return Combat(as_term(site).values, [tested, *covariates])
 
     def _harmonised(self, matrix: CohortMatrix) -> CohortMatrix:

@@ -85,13 +85,23 @@ class PeopleColumns:
                     self.add(values, measure.name, key, *name)
 
     def table(self, cohort: Cohort, facts: pd.DataFrame) -> pd.DataFrame:
-        """A variable with the name of one of our columns gets `_value` after it."""
+        """With the columns through which motion and age entered the model.
+
+        A variable with the name of one of our columns gets `_value` after it.
+        """
         listing = cohort.listing().loc[list(cohort.people)]
         listing = listing.drop(columns=["included", "reason", "runs_left_out"])
         ours = facts[list(SPECTRAL)].assign(
             model_score=facts["score"], seen_in_training=facts.index.isin(cohort.seen)
         )
-        ours = pd.concat([ours, pd.DataFrame(self._columns, index=ours.index)], axis=1)
+        columns = PeopleColumns()
+        for variable in cohort.covariates:
+            if transform := cohort.transforms.get(variable.name):
+                for number, values in enumerate(cohort.term(variable).columns().T, start=1):
+                    ending = f"spline{number}" if transform == "spline" else transform
+                    columns.add(values, variable.name, ending)
+        columns.absorb(self)
+        ours = pd.concat([ours, pd.DataFrame(columns._columns, index=ours.index)], axis=1)
         described = {v.name: v.values for v in cohort.described.values() if v.name not in listing}
         theirs = listing.assign(**described).rename(columns={n: f"{n}_value" for n in ours})
         return pd.concat([theirs, ours], axis=1).sort_index()

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bids_app.cohort.acquisition import REPETITION_TIME
+from bids_app.cohort.acquisition import SETTINGS
 from bids_app.cohort.membership import Cohort, as_term
 from bids_app.cohort.phenotypes import Variable
 from bids_app.errors import InputError
@@ -24,25 +25,28 @@ from bids_app.stats.design import (
 MOST_PAIRED_LEVELS = 6
 
 
-def model_terms(cohort: Cohort, reference: int = 0) -> tuple[Term, list[Term]]:
-    """The tested term and the covariates, with an interaction's main effects among them."""
-    factors, covariates = [*map(as_term, cohort.factors)], [*map(as_term, cohort.covariates)]
-    if len(factors) == 2:
-        return terms.interaction(*factors), covariates + factors
-    return terms.with_reference(factors[0], reference) if reference else factors[0], covariates
+def design_entry(cohort: Cohort) -> dict[str, Any]:
+    """What the analysis's record says of how the covariates entered the model."""
+    return {
+        "Transforms": dict(cohort.transforms),
+        "ModeratedChanges": [term.name for term in cohort.moderated_changes],
+        "ConfoundedWithSession": cohort.confounded_with_session,
+        "Harmonised": cohort.harmonised is not None,
+    }
 
 
 def cohort_design(cohort: Cohort, tested: Term, covariates: list[Term]) -> Design:
-    """With the cohort's relatives and visits."""
+    """With the cohort's relatives, visits and harmonised sites."""
     design = build_design(*_as_compared(cohort, tested, covariates))
-    return replace(design, clusters=cohort.clusters, persons=cohort.person_codes)
+    sites = as_term(cohort.harmonised).values if cohort.harmonised else None
+    return replace(design, clusters=cohort.clusters, persons=cohort.person_codes, sites=sites)
 
 
 def other_references(cohort: Cohort) -> tuple[Design, ...]:
     """The designs that give the pairs of levels without the reference."""
     count = len(cohort.factors[0].levels) if len(cohort.factors) == 1 else 0
     references = range(1, count - 1) if count <= MOST_PAIRED_LEVELS else ()
-    return tuple(cohort_design(cohort, *model_terms(cohort, level)) for level in references)
+    return tuple(cohort_design(cohort, *cohort.model_terms(level)) for level in references)
 
 
 def require_cells(cohort: Cohort) -> None:
@@ -64,12 +68,12 @@ def require_cells(cohort: Cohort) -> None:
 
 
 def require_valid_test(cohort: Cohort) -> None:
-    """Refuse what the site or the TR decides, and a test that one person would carry."""
-    tested, covariates = model_terms(cohort)
+    """Refuse what the site or a scan setting decides, and a test that one person would carry."""
+    tested, covariates = cohort.model_terms()
     persons = cohort.person_codes
     if persons is not None and not terms.varies_within(tested, persons):
         raise InputError(f"Nobody who is left has two values of '{tested.name}'.")
-    causes = [v for v in cohort.covariates if v.name == REPETITION_TIME]
+    causes = [v for v in cohort.covariates if v.name in SETTINGS]
     if cohort.site and cohort.site.values.notna().all():
         causes.append(cohort.site)
     for factor, cause in product(map(as_term, cohort.factors), map(as_term, causes)):

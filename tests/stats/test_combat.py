@@ -1,9 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
+import pytest
 from neuroCombat import neuroCombat
+from neuroCombat.neuroCombat import postmean
 
 from bids_app.stats.combat import Combat
-from bids_app.stats.design import Term
+from bids_app.stats.design import Term, build_design
+from bids_app.stats.variance import fit_suited
 
 
 def study():
@@ -26,17 +31,39 @@ def harmonised(table, values, preserved):
     return np.hstack([combat.adjust(block, priors) for block in blocks])
 
 
-def test_blocks_of_values_equal_neurocombats_whatever_the_site_decides():
+def test_the_means_removed_are_neurocombats_with_one_variance_for_each_site():
     table, values, preserved = study()
-    truth = neuroCombat(values.T, table, "site", ["group"], ["age"])["data"].T
-    by_site = Term("TR", table["site"].to_numpy() // 2, True)
+    site = table["site"].to_numpy()
+    fit = neuroCombat(values.T, table, "site", ["group"], ["age"])["estimates"]
+    variance = np.mean(fit["delta_hat"], axis=1, keepdims=True)
+    means = postmean(
+        fit["gamma_hat"],
+        fit["gamma_bar"][:, None],
+        np.bincount(site)[:, None],
+        variance,
+        fit["t2"][:, None],
+    )
+    truth = values - means[site] * np.sqrt(fit["var.pooled"].T)
+    by_site = Term("TR", site // 2, True)
     np.testing.assert_allclose(harmonised(table, values, [*preserved, by_site]), truth, atol=1e-4)
 
 
-def test_missing_values_stay_missing_and_a_site_of_one_stays_as_it_is():
+def test_missing_values_stay_missing_and_all_others_are_harmonised():
     table, values, preserved = study()
     values[26:33, 0] = values[25:33, 1] = values[:, 2] = np.nan
     found = harmonised(table, values, preserved)
     assert (np.isnan(found) == np.isnan(values)).all()
-    assert found[25, 0] == values[25, 0]
-    assert (found[:25, :2] != values[:25, :2]).all()
+    assert (found[:26, :2] != values[:26, :2]).all()
+
+
+@pytest.mark.parametrize("size", [2, 3, 6])
+@pytest.mark.parametrize("outcomes", [1, 400])
+def test_harmonised_small_sites_keep_the_rate_of_false_findings(size, outcomes):
+    rng, site, p = np.random.default_rng(size), np.repeat(np.arange(18), size), []
+    group = Term("group", rng.permutation(len(site)) % 2, True)
+    design = replace(build_design(group, [Term("site", site, True)]), sites=site)
+    combat = Combat(site, [group])
+    for _ in range(10 if outcomes > 1 else 200):
+        values = rng.normal(size=(len(site), outcomes)) * rng.lognormal(0, 0.2, (18, 1))[site]
+        p.append(fit_suited(combat.adjust(values, combat.priors([values])), design).p)
+    assert np.mean(np.array(p) < 0.05) < (0.06 if outcomes > 1 else 0.09)

@@ -44,7 +44,8 @@ def cohort(tmp_path_factory):
 def test_an_interaction_equals_statsmodels(cohort, contrast, level, term):
     study, data = cohort
     assert run(study, "--contrast", contrast) == 0
-    formula = f"y ~ age + sex + site + mean_fd + {contrast.replace(':', '*')}"
+    motion = "mean_fd" if "mean_fd" in contrast else "np.log(mean_fd)"
+    formula = f"y ~ age + sex + site + {motion} + {contrast.replace(':', '*')}"
     data = data.assign(autism=1 * (data["diagnosis"] == "autism"))
     truth = smf.ols(formula.replace("diagnosis", "autism"), data).fit()
     edge = result(study, "edges.tsv.gz", contrast.replace(":", "_"), **EDGE).squeeze()
@@ -55,7 +56,7 @@ def test_an_interaction_equals_statsmodels(cohort, contrast, level, term):
 def test_three_levels_get_an_f_test_every_pair_and_their_means(cohort):
     study, data = cohort
     assert run(study, "--contrast", "arm", "--add-covariates", "diagnosis") == 0
-    truth = smf.ols("y ~ arm + diagnosis + age + sex + site + mean_fd", data).fit()
+    truth = smf.ols("y ~ arm + diagnosis + age + sex + site + np.log(mean_fd)", data).fit()
     both = truth.f_test(np.eye(len(truth.params))[1:3])
     omnibus = result(study, "omnibus.tsv.gz", "arm", **EDGE).squeeze()
     assert [omnibus.F, omnibus.p] == pytest.approx([both.fvalue, both.pvalue], 1e-4)
@@ -70,7 +71,7 @@ def test_the_difference_between_bands_is_a_test_of_its_own(cohort):
     study, data = cohort
     assert run(study, "--permutations", 99) == 0
     data = data.assign(autism=1 * (data["diagnosis"] == "autism"))
-    truth = smf.ols("I(y - high) ~ autism + age + sex + site + mean_fd", data).fit()
+    truth = smf.ols("I(y - high) ~ autism + age + sex + site + np.log(mean_fd)", data).fit()
     found = result(study, "band_differences.tsv.gz", measure="pearsoncorrelation", unit="edge")
     strongest = found[found["q"] < 0.001].set_index("band")
     assert list(strongest.index) == ["ultralow-low", "low-high"]
@@ -156,7 +157,7 @@ def test_sessions_group_by_time_and_slopes_with_missing_visits(tmp_path):
     truth, edge = stats.ttest_rel(after, before), result(study, "edges.tsv.gz", "session", **EDGE)
     assert [*edge["t"], *edge["p"]] == pytest.approx([truth.statistic, truth.pvalue], 1e-4)
 
-    assert run(study, *flags, "--contrast", "diagnosis") == 0
+    assert run(study, *flags, "--contrast", "diagnosis", "--covariates") == 0
     welch = stats.ttest_ind((after - before)[1::2], (after - before)[::2], equal_var=False)
     edge = result(study, "edges.tsv.gz", "diagnosis_session", level="autism:9", **EDGE)
     assert edge["t"].item() == pytest.approx(welch.statistic, 1e-4)
@@ -190,7 +191,7 @@ def test_the_report_says_what_an_interaction_means_and_keeps_reasons_private(tmp
     folder = study.output / "group/diagnosis_session"
     lines, page = write_group_report(StoredAnalysis(folder)), (folder / "report.html").read_text()
     assert "the interaction autism:post (n = 12), within people" in lines[0]
-    assert "80% power for a lone edge with d = " in lines[0]
+    assert "80% power for a lone edge with d = " in page
     assert "The F test of all levels" in lines[-1]
     assert "session post minus pre is higher for diagnosis autism than for control" in page
     assert "4 with an entry in --exclude" in page

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from neuroCombat import neuroCombat
 from statsmodels.stats.multitest import multipletests
 
 from bids_app.cli import tools
@@ -108,16 +107,6 @@ def test_a_whole_folder_is_exported(cohort, tmp_path):
     flags = ["--band", "broadband", "--output-dir", str(tmp_path)]
     assert tools.main(["export", str(study.output), *flags]) == 0
     assert len(list(tmp_path.glob("sub-*/func/*_band-broadband_relmat.tsv"))) == 30
-
-
-def test_harmonised_tests_are_those_of_neurocombats_values(cohort):
-    study, people, z = cohort
-    assert run(study, "--harmonise", "combat", "--covariates", "age", "--analysis-name", "cb") == 0
-    table = people[["site", "control", "age"]]
-    values = neuroCombat(z[:, *UPPER].T, table, "site", ["control"], ["age"])["data"]
-    truth = smf.ols("y ~ control + age + site", people.assign(y=values[5])).fit()
-    found = result(study, "edges.tsv.gz", "cb", **LOW)["t"].iloc[5]
-    assert found == pytest.approx(-truth.tvalues["control"], abs=1e-3)
 
 
 def test_findings_replicate_in_other_people_only(cohort, tmp_path, capsys):
