@@ -2,7 +2,8 @@
 
     python -m benchmarks.design_null ABIDE ATLAS SONG ATLAS FOLDER [--studies siblings retest]
 
-As `group_null`, whose counting it uses. SONG has people with two resting runs.
+As `group_null`, whose counting it uses. SONG has people with two resting runs. To save time,
+`--parcel-step 5` gives `--parcels` every fifth parcel. The planted pairs are among those.
 """
 
 import argparse
@@ -12,6 +13,7 @@ from collections import Counter
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
@@ -22,8 +24,9 @@ from benchmarks.group_null import INCLUSION, findings, remembering
 from bids_app.cohort.group_inputs import gather_inputs
 from bids_app.cohort.question import Question
 from bids_app.cohort.study_tables import load_phenotypes
+from bids_app.cohort.values import read_rows
 from bids_app.errors import InputError
-from bids_app.inputs.layout import open_dataset
+from bids_app.inputs.layout import Dataset, open_dataset
 from bids_app.inputs.selection import Selection
 from bids_app.io.tables import write_table
 from bids_app.store.group_folder import AnalysisTables
@@ -31,13 +34,16 @@ from bids_app.workflows.group import GroupOptions, analyse_cohorts, plan_analysi
 from bids_app.workflows.group_design import Testing
 from bids_app.workflows.group_sharing import Resources
 
+_ROWS = {}
+
 
 @cache
-def prepared(source, atlas, folder, write):
-    """The variants' dataset, the group level's inputs and its runs by label; made once."""
-    series, output = folder / "series", folder / "mbbn"
+def prepared(source, atlas, folder, write=None):
+    """The dataset, perhaps of variants, the group level's inputs and its runs by label."""
+    series, output = folder / "series" if write else source, folder / "mbbn"
     if not series.exists():
         write(source, series)
+    if not output.exists():
         command = [MBBN, series, output, "participant", "--atlas", atlas, "--nprocs", "1"]
         subprocess.run(command, check=True)
     dataset = open_dataset(series)
@@ -45,14 +51,37 @@ def prepared(source, atlas, folder, write):
     return dataset, inputs, remembering(inputs.runs)
 
 
+def remembered_rows(cohort, measure, keys, shared, positions):
+    """`read_rows`, which reads a person's values and puts them on the tested scale only once."""
+    if cohort.within:
+        yield from read_rows(cohort, measure, keys, shared, positions)
+        return
+    known = _ROWS.setdefault((measure.name, *keys, shared.tobytes(), positions.tobytes()), {})
+    for label, (run,) in cohort.people.items():
+        if run.record_path not in known:
+            alone = replace(cohort, people={label: [run]})
+            (known[run.record_path],) = read_rows(alone, measure, keys, shared, positions)
+        yield known[run.record_path]
+
+
+def as_phenotypes(scans, folder):
+    """Through a table, in a dataset whose only other content is a folder for each session."""
+    folder.mkdir(exist_ok=True)
+    for row in scans.itertuples() if "session" in scans else ():
+        (folder / f"sub-{row.id}" / f"ses-{row.session}").mkdir(parents=True, exist_ok=True)
+    names, path = {"id": "participant_id", "session": "session_id"}, folder / "drawn.tsv"
+    write_table(path, scans.drop(columns="source").rename(columns=names))
+    return load_phenotypes(Dataset(folder), set(scans["id"]), path)
+
+
 def as_scan(run, row):
     entities = {"subject": row["id"], "task": "rest", "session": row.get("session")}
     return replace(run, record=replace(run.record, entities=entities))
 
 
-def further_findings(tables, alpha):
+def further_findings(tables, names, alpha):
     """Family-wise p, the tests with tables of their own, and whether a planted pair is found."""
-    found, names = {}, tables.parcels.names
+    found = {}
     planted = {(names[first], names[second]) for first, second in PLANTED_PAIRS}
     edges = tables.table("top_edges").query("band != 'broadband'")
     for measure, rows in edges.groupby("measure"):
@@ -74,7 +103,10 @@ def further_findings(tables, alpha):
 
 def count_study(name, args):
     study = STUDIES[name]
-    if study.is_retest:
+    if study.scans == "all":
+        people = design_cohorts.all_people(args.abide)
+        made = args.abide, args.abide_atlas, args.folder / "all"
+    elif study.scans == "retest":
         people = design_cohorts.retest_people(args.song)
         made = args.song, args.song_atlas, args.folder / "song", design_cohorts.write_retest
     else:
@@ -82,17 +114,17 @@ def count_study(name, args):
         made = args.abide, args.abide_atlas, args.folder / "abide", design_cohorts.write_abide
     dataset, inputs, runs = prepared(*made)
     rng, counts = np.random.default_rng(args.seed), Counter()
-    table_path = args.folder / f"drawn-{name}.tsv"
     question = Question(**study.flags)
-    options = GroupOptions(dataset.root, args.folder, question=question, inclusion=INCLUSION)
+    parcels = inputs.parcels.names[:: args.parcel_step] if args.parcel_step > 1 else ()
+    options = GroupOptions(
+        dataset.root, args.folder, question=question, parcels=parcels, inclusion=INCLUSION
+    )
     for number in range(args.analyses):
         scans = study.draw(people, rng)
-        table = scans.drop_duplicates("id").drop(columns=["source", "session"], errors="ignore")
-        write_table(table_path, table.rename(columns={"id": "participant_id"}))
         drawn = replace(
             inputs,
             runs=[as_scan(runs[row["source"]], row) for row in scans.to_dict("records")],
-            phenotypes=load_phenotypes(dataset, list(table["id"]), table_path),
+            phenotypes=as_phenotypes(scans, args.folder / f"drawn-{name}"),
             seen=frozenset(),
         )
         try:
@@ -101,9 +133,11 @@ def count_study(name, args):
             counts["refused"] += 1
             continue
         testing = Testing(permutations=args.permutations, random_seed=number)
-        tables = AnalysisTables(drawn.parcels)
-        (entry,) = analyse_cohorts(plan, testing, tables, Resources(args.folder))
-        found = findings(tables, entry, testing.alpha) | further_findings(tables, testing.alpha)
+        tables = AnalysisTables(plan.parcels)
+        with patch("bids_app.workflows.group_fitting.read_rows", remembered_rows):
+            (entry,) = analyse_cohorts(plan, testing, tables, Resources(args.folder))
+        found = findings(tables, entry, testing.alpha)
+        found |= further_findings(tables, inputs.parcels.names, testing.alpha)
         counts.update({key: int(value) for key, value in found.items()})
     print(f"{name}, of {args.analyses}: {dict(sorted(counts.items()))}", flush=True)
 
@@ -117,6 +151,7 @@ if __name__ == "__main__":
     parser.add_argument("--studies", nargs="*", choices=STUDIES, default=list(STUDIES))
     parser.add_argument("--analyses", type=int, default=100)
     parser.add_argument("--permutations", type=int, default=200)
+    parser.add_argument("--parcel-step", type=int, default=1)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
