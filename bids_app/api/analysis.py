@@ -15,7 +15,7 @@ from bids_app.api.runs import denoised, given_run
 from bids_app.errors import InputError
 from bids_app.features.base import Context
 from bids_app.features.registry import choose_features
-from bids_app.models.folder import DEFAULT_MODEL, NO_MODEL, read_card
+from bids_app.models.folder import CARD_FILE, DEFAULT_MODEL, NO_MODEL, find_folder, read_card
 from bids_app.models.inference import FEATURE_SETTINGS, Origin
 from bids_app.signals.signature import scan_signature
 from bids_app.workflows.analysis import analyse_run, cached_model
@@ -86,7 +86,8 @@ def analyse(
     task = task and task.removeprefix("task-")
     network, needed, settings = None, [], {}
     if str(model).lower() != NO_MODEL:
-        network = cached_model(str(model), read_card(model).checksum, device)
+        checksum, card = read_card(model).checksum, (find_folder(model) / CARD_FILE).read_bytes()
+        network = cached_model(str(model), checksum, device, card)
         needed, settings = [*network.features], network.settings.get(FEATURE_SETTINGS, {})
     asked = [features] if isinstance(features, str) else () if features is None else features
     chosen = choose_features([*asked, *needed], settings)

@@ -40,8 +40,11 @@ class RunAnalysis:
 
 
 @lru_cache(maxsize=1)
-def cached_model(name_or_dir: str, checksum: str, device: str) -> "Model":
-    """The model with this checksum, loaded once in a process."""
+def cached_model(name_or_dir: str, checksum: str, device: str, card: bytes = b"") -> "Model":
+    """The model with this checksum, loaded once in a process.
+
+    The checksum leaves out part of the card, so a process that outlives a command gives its text.
+    """
     from bids_app.models.registry import load_model  # Only now, as PyTorch is slow to import.
 
     model = load_model(name_or_dir, device)

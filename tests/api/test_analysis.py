@@ -1,8 +1,12 @@
+import json
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import bids_app
+from bids_app.models.folder import CARD_FILE, find_folder
 from tests.builders import NAMES, make_confounds, make_series, mbbn, only, write_run
 
 
@@ -76,3 +80,14 @@ def test_without_a_model_there_is_still_correlation():
     np.testing.assert_allclose(
         result.correlation["broadband"], np.corrcoef(make_series().T), atol=1e-5
     )
+
+
+def test_an_edited_card_is_read_again(tmp_path):
+    model = shutil.copytree(find_folder("portable"), tmp_path / "model")
+    card, flagged = json.loads((model / CARD_FILE).read_text()), []
+    for oldest in (60, 90):
+        card["scope"]["ages"] = [6, oldest]
+        (model / CARD_FILE).write_text(json.dumps(card))
+        found = bids_app.analyse(make_series(), 2, model=model, age=80)
+        flagged.append(any("The age, 80" in reason for reason in found.inference.reasons))
+    assert flagged == [True, False]
