@@ -118,7 +118,11 @@ def people_sheets(path: Path, sheets: Sequence[Sheet], known: Collection[str]) -
         return 2 * len(like_ids) > len(ids)
 
     if found := list(filter(lists_people, visible)):
-        return found
+        # A sheet that explains codes, such as each `site_id`, has small numbers too.
+        longest = max(found, key=lambda sheet: len(sheet.rows))
+        names = [*ID_COLUMNS, *filter(_ID_WORD.search, longest.header)]
+        names = [name for name in names if not role_of(name)]
+        return [sheet for sheet in found if sheet is longest or has_key(sheet.header, names)]
     if hidden := [sheet.name for sheet in sheets if sheet.is_hidden and lists_people(sheet)]:
         raise InputError(f"{path}: only the hidden sheet '{hidden[0]}' lists people. Unhide it.")
     keyed = [sheet for sheet in visible if has_key(sheet.header, ID_COLUMNS)]

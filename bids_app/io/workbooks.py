@@ -24,9 +24,10 @@ UNCALCULATED = "#UNCALCULATED"
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 _FORMULA = re.compile(rb"<(?:\w+:)?f[ >/]")
 _HIDDEN_ROW = re.compile(rb'<(?:\w+:)?row [^>]*hidden="(?:1|true)"')
-# A column's name that says only when it was measured, and so needs the heading above it.
-_ONLY_A_VISIT = re.compile(
+# A column's name that is only a visit or a unit, and so needs the heading above it.
+_NEEDS_HEADING = re.compile(
     r"(?i)pre|post|baseline|follow.?up|ses-\w+|(ses|session|visit|wave|time|tp|t|v|w)?\W*\d+"
+    r"|\(?(years|months|weeks|days|mm)\)?"
 )
 _HEADING_ROWS = 2
 
@@ -163,8 +164,10 @@ def _as_rows(texts: dict[tuple[int, int], str], xml: bytes) -> Rows:
 
 def _from_header(rows: Rows, key_columns: Collection[str]) -> Rows:
     """Without titles, and with a header of several rows made one."""
-    first = list(rows)[:MAX_TITLE_ROWS]
-    line = next((n for n in first if has_key(rows[n], key_columns)), None)
+    keyed = [n for n in list(rows)[:MAX_TITLE_ROWS] if has_key(rows[n], key_columns)]
+    # A title may have a key too, as in "Subject: reading". The table then follows an empty row.
+    starts = keyed[:1] + [n for n in keyed[1:] if n - 1 not in rows]
+    line = max(starts, key=lambda n: sum(map(bool, rows[n])), default=None)
     line = line or next(iter(without_titles(rows)), None)
     if line is None:
         return {}
@@ -211,6 +214,6 @@ def _column_names(header: list[list[str]], main: int) -> list[str]:
         parts.append(list(dict.fromkeys(names)) or [""])
     uses = Counter(names[-1] for names in parts)
     return [
-        " ".join(names) if uses[names[-1]] > 1 or _ONLY_A_VISIT.fullmatch(names[-1]) else names[-1]
+        " ".join(names) if uses[names[-1]] > 1 or _NEEDS_HEADING.fullmatch(names[-1]) else names[-1]
         for names in parts
     ]

@@ -59,11 +59,12 @@ def test_a_cover_a_codebook_and_a_hidden_sheet_are_named_and_not_read(path, capl
         "Codebook": [["Variable", "Meaning"], ["participant_id", "Label"], ["age", "Years"]],
         "Old": [MAIN[0], ["sub-01", 99, "b"]],
         "Data": MAIN,
+        "Sites": [["site_id", "site_name"], [1, "north"]],
         "Withdrawn": [MAIN[0], ["sub-03", 8, "a"]],
     }
     save(path, sheets, hidden=["Old"])
     assert numbers(load(path), "age") == AGES
-    assert "Not read: 'Cover', 'Codebook', 'Old' (hidden), 'Withdrawn'" in caplog.text
+    assert "Not read: 'Cover', 'Codebook', 'Old' (hidden), 'Sites', 'Withdrawn'" in caplog.text
     assert read_ids(path, ()) == ["sub-01", "sub-02"]
     save(path, {"Data": MAIN, "Cover": sheets["Cover"]}, hidden=["Data"])
     with pytest.raises(InputError, match="only the hidden sheet 'Data' lists people"):
@@ -191,3 +192,16 @@ def test_a_plain_sheet_reads_as_its_csv_does(path):
     table.to_excel(path, index=False)
     table.to_csv(path.with_suffix(".csv"), index=False, float_format="%.16g")
     pd.testing.assert_frame_equal(load(path).cells, load(path.with_suffix(".csv")).cells)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        [["Subject", "Reading"], [], ["participant_id", "age", "months"]],
+        [["participant_id", "Age", None], [None, "years", "months"]],
+        [["participant_id", "age", "months"], [None, "years", "months"]],
+    ],
+)
+def test_a_title_or_a_row_of_units_takes_no_name_away(path, header):
+    save(path, {"Data": [*header, ["sub-01", 9, 108], ["sub-02", 10.5, 126]]})
+    assert load(path).years().to_dict() == AGES
