@@ -159,12 +159,15 @@ def _describe_cleaning(record: RunRecord) -> dict[str, str]:
         sentences["censoring"] = (
             "Censored volumes were interpolated for filtering, and left out of the correlations."
         )
-    where_known = "" if settings.denoise_strategy else ", where the input gave it, or no signal,"
-    sentences["coverage"] = (
-        f"Parcels with under {100 * settings.min_coverage:g}% coverage{where_known} were left out."
-        if settings.min_coverage
-        else "Parcels without any signal were left out."
-    )
+    share = f"{100 * settings.min_coverage:g}%"
+    if not settings.min_coverage:
+        sentences["coverage"] = "Parcels without any signal were left out."
+    elif settings.denoise_strategy:
+        sentences["coverage"] = f"Parcels with under {share} coverage were left out."
+    else:
+        sentences["coverage"] = (
+            f"Parcels without any signal, or with a known coverage under {share}, were left out."
+        )
     return sentences
 
 

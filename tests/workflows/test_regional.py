@@ -167,7 +167,7 @@ def test_cifti_has_reho_in_the_subcortex_and_with_surfaces_on_the_cortex(study, 
         np.testing.assert_allclose(table[key], values.reshape(7, 10).mean(axis=1), 1e-3)
 
     write_surface("hemi-R_space-fsLR_den-32k_midthickness", 31)
-    assert participant(study, "--denoise-strategy", "none") != 0
+    assert participant(study, "--features", "regional", "--denoise-strategy", "none") != 0
     assert "no mesh of 30 vertices" in capsys.readouterr().err
 
 
