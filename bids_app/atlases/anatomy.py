@@ -72,7 +72,7 @@ def centroid_overlap(names: Sequence[str], coordinates: np.ndarray) -> pd.DataFr
     placed = np.flatnonzero(np.isfinite(coordinates).all(axis=1))
     points = (coordinates[placed, None] + offsets).reshape(-1, 3)
     shares = _overlap(points, placed.repeat(len(offsets)), len(names))
-    for row in placed:
+    for row in placed.tolist():
         if names[row] in shares:
             shares.loc[row] = (shares.columns == names[row]).astype(float)
     return shares

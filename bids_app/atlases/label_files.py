@@ -35,6 +35,8 @@ _EXTENSIONS = (".tsv", ".xml", ".csv", ".txt", ".lut")
 # Words of a file's name that do not tell which atlas it belongs to.
 _GENERIC_WORDS = ("label", "labels", "names", "lut", "colorlut", "lookuptable", "dseg", "nii", "gz")
 _NUMBER = re.compile(r"[+\-\N{MINUS SIGN}]?\d+([.,]\d*)?([eE][+-]?\d+)?")
+# The first line of a list that pandas or R saved with its rows' numbers.
+_UNNAMED_INDEX = re.compile(r'\A("")?,[^,\r\n]*(?=[\r\n])')
 _COLOUR_CHANNELS = (3, 4)
 
 
@@ -95,8 +97,6 @@ def read_label_rows(path: Path) -> Rows:
     rows = read_rows(path, telling)
     (line, first), (_, second), *_ = [*rows.items(), (0, [""]), (0, [""])]
     header = first[1:] if first[0] == "#" else first  # NumPy writes a header as a comment.
-    if len(first) == 2 and not first[0]:  # pandas and R save a list with its rows' numbers.
-        header = ["index", "name"]
     keys = {*map(column_key, header)}
     is_comment, is_telling = first[0].startswith("#"), keys & {*map(column_key, telling)}
     if is_comment:
@@ -108,7 +108,7 @@ def read_label_rows(path: Path) -> Rows:
         return rows | {line: header}
     if path.suffix in WORKBOOKS:
         return _with_header(path, {line: "\t".join(cells) for line, cells in rows.items()})
-    lines = enumerate((text.strip() for text in read_text(path).splitlines()), 1)
+    lines = enumerate(map(str.strip, _UNNAMED_INDEX.sub("", read_text(path)).splitlines()), 1)
     kept = {line: text for line, text in lines if text.strip(",;") and not text.startswith("#")}
     return _with_header(path, kept)
 
