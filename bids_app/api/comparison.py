@@ -8,7 +8,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bids_app.api.arrays import given_people
-from bids_app.cohort.phenotypes import Phenotypes
+from bids_app.cohort.column_names import role_of
+from bids_app.cohort.phenotypes import Phenotypes, Variable
 from bids_app.errors import InputError
 from bids_app.stats import compare as statistics
 
@@ -34,7 +35,8 @@ def compare(
         columns are read as a participants table's are, so a numbered site is a category. So is
         a column of pandas' type `category`.
     contrast, covariates
-        Names of columns. There are no default covariates.
+        Names of columns. There are no default covariates. Under their usual names, such as
+        `mean_fd` and `age`, motion and age are transformed as at the group level.
     reference
         The level that the others are compared with; by default the one that is called like a
         control. Leave it out for a continuous contrast.
@@ -56,25 +58,29 @@ def compare(
     if isinstance(values, pd.DataFrame | pd.Series) and _is_reordered(values.index, table.index):
         table = table.loc[values.index]
     people = _with_coded_levels(given_people(table, "table"), table)
-    given = (
-        [covariates] if isinstance(covariates, str) else () if covariates is None else covariates
-    )
+    if isinstance(covariates, str):
+        covariates = [covariates]
+    given = () if covariates is None else covariates
     tested, names = people.column(contrast), list(dict.fromkeys(map(people.column, given)))
     if tested in names:
         raise InputError(f"'{tested}' is the contrast. Leave it out of the covariates.")
     written = table.iloc[:, people.cells.columns.get_loc(tested)].to_numpy()
-    columns = {name: people.covariate(name).values.to_numpy() for name in names}
     # The slope on two numbers, as on 0 and 1, needs no reference.
     is_slope = reference is None and written.dtype.kind in "biuf" and len(set(written)) == 2
-    if is_slope and "Levels" not in people.notes.get(tested, {}):
+    if is_slope and tested not in people.notes:
         people.covariate(tested)  # Refuses a code for a missing value.
-        return statistics.compare(
-            np.asarray(values), pd.DataFrame({tested: written} | columns), tested, names
-        )
-    outcome = people.outcome(tested, None if reference is None else str(reference))
-    columns[tested] = outcome.values.to_numpy()
-    first = outcome.levels[0] if outcome.levels else None
-    tests = statistics.compare(np.asarray(values), pd.DataFrame(columns), tested, names, first)
+        outcome = Variable(tested, pd.Series(written))
+    else:
+        outcome = people.outcome(tested, None if reference is None else str(reference))
+    columns = {v.name: v.values.to_numpy() for v in (outcome, *map(people.covariate, names))}
+    tests = statistics.compare(
+        np.asarray(values),
+        pd.DataFrame(columns),
+        tested,
+        names,
+        reference=next(iter(outcome.levels), None),
+        roles={name: role_of(name) for name in columns},
+    )
     if not outcome.levels:
         return tests
     as_written = dict(zip(columns[tested][::-1], written[::-1], strict=True))
@@ -91,7 +97,7 @@ def _with_coded_levels(people: Phenotypes, table: pd.DataFrame) -> Phenotypes:
     """A column's type says what a sidecar's `Levels` would: that its numbers are categories."""
     notes = {}
     for name, kind in zip(people.cells, table.dtypes, strict=True):
-        is_text = pd.api.types.is_string_dtype(kind) and not people.has_role(name, "age")
+        is_text = pd.api.types.is_string_dtype(kind) and role_of(name) not in ("age", "mean_fd")
         has_few = people.cells[name].nunique() <= _MOST_CODED_LEVELS
         if isinstance(kind, pd.CategoricalDtype) or (is_text and has_few):
             notes[name] = {"Levels": True}

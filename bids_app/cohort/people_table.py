@@ -14,8 +14,7 @@ import pandas as pd
 from bids_app.cohort.column_names import match_sessions, role_of
 from bids_app.errors import InputError
 from bids_app.io.cells import has_key
-from bids_app.io.tables import as_table, column_key, read_json, read_sheets
-from bids_app.io.tables import find_column as find_column
+from bids_app.io.tables import as_table, column_key, find_column, read_json, read_sheets
 from bids_app.io.workbooks import Sheet, report_sheets
 
 logger = logging.getLogger(__name__)

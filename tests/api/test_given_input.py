@@ -134,6 +134,13 @@ def test_compare_keeps_the_types_that_a_table_declares(people):
             assert tests["estimate"].item() == pytest.approx(expected)
 
 
+def test_compare_adjusts_a_small_cohort_for_the_logarithm_of_motion(people):
+    people["mean_fd"] = np.geomspace(0.1, 1, 40)
+    expected = smf.ols("y ~ group + np.log(mean_fd)", people).fit().params["group[T.patient]"]
+    tests = bids_app.compare(people[["y"]], people, "group", "mean_fd")
+    assert tests["estimate"].item() == pytest.approx(expected)
+
+
 def test_a_command_takes_no_table_in_place_of_a_file(tmp_path, people):
     with pytest.raises(InputError, match="participants_file is a table"):
         bids_app.train(tmp_path, tmp_path / "model", participants_file=people, target="group")
