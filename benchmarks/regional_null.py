@@ -2,7 +2,8 @@
 
     python -m benchmarks.regional_null FOLDER [--abide BIDS_DIR ATLAS]
 
-FOLDER gets the people, the poorer copies of their runs and the participant level, once.
+FOLDER gets the people, the poorer copies of their runs and the participant level, once. With
+simulated images, it gets only the copies that `--cells` needs.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import subprocess
 from pathlib import Path
 from unittest.mock import patch
 
+import nibabel as nib
 import numpy as np
 import pandas as pd
 from scipy import ndimage, signal
@@ -24,15 +26,17 @@ from bids_app.cohort.group_inputs import gather_inputs
 from bids_app.cohort.values import cohort_measures
 from bids_app.inputs.layout import open_dataset
 from bids_app.inputs.selection import Selection
-from tests.builders import LABELS, SHAPE, make_confounds, write_atlas, write_run
+from tests.builders import AFFINE, LABELS, SHAPE, make_confounds, save_image, write_atlas, write_run
 
 VARIANTS = ("whole", "half", "scattered", "blocks", "uncovered")
 PEOPLE, VOLUMES, FD_THRESHOLD = 120, 200, 0.5
 # Half-length scans in so many cases out of 100, and in the other share of the controls.
 MIXED = {f"half-{share}": Groups(60, 60, "half", share / 100) for share in (50, 60)}
+# Simulated images only: voxels of twice the size in 80% of the cases and 20% of the controls.
+VOXELS = {"coarse-80": Groups(60, 60, "coarse", 0.8), "coarse": Groups(60, 60, "coarse")}
 
 
-def write_images(folder):
+def write_images(folder, variants):
     """Parcels differ in how much slow signal their voxels share, and people by 15% in that."""
     for number in range(PEOPLE):
         rng = np.random.default_rng(number)
@@ -44,7 +48,7 @@ def write_images(folder):
             (rng.uniform(1, 10) * (100 + noise)).astype(np.float32),
             rng.uniform(0.2, 0.3),
         )
-        for variant in VARIANTS:
+        for variant in variants:
             volumes = VOLUMES // 2 if variant == "half" else VOLUMES
             kept, mask = np.ones(volumes, bool), np.ones(SHAPE, np.uint8)
             if variant in ("scattered", "blocks"):
@@ -56,7 +60,18 @@ def write_images(folder):
             moved = np.where(kept, (mean_fd - above * (~kept).mean()) / kept.mean(), above)
             confounds = make_confounds(volumes, number).assign(framewise_displacement=moved)
             given = {"bold": bold[..., :volumes], "mask": mask, "confounds": confounds}
-            write_run(folder, f"sub-{number:03}{variant}_task-rest", **given)
+            path = write_run(folder, f"sub-{number:03}{variant}_task-rest", **given)
+            if variant == "coarse":
+                for image in path.parent.glob("*.nii.gz"):
+                    coarsen(image)
+
+
+def coarsen(path):
+    """Replace an image by the means of its blocks of 2 x 2 x 2 voxels."""
+    values = np.asarray(nib.load(path).dataobj)
+    blocks = values.reshape(*(n for side in SHAPE for n in (side // 2, 2)), *values.shape[3:])
+    affine = AFFINE @ nib.affines.from_matvec(2 * np.eye(3), [0.5] * 3)
+    save_image(path, blocks.mean(axis=(1, 3, 5)).astype(values.dtype), affine)
 
 
 def prepare(args, dataset, output):
@@ -70,7 +85,8 @@ def prepare(args, dataset, output):
                 shutil.rmtree(folder)
         flags = ["--atlas", args.abide[1]]
     else:
-        write_images(dataset)
+        cells = CELLS | MIXED | VOXELS
+        write_images(dataset, {"whole", *(cells[name].variant for name in args.cells)})
         flags = ["--atlas", write_atlas(args.folder / "atlas"), "--fd-threshold", str(FD_THRESHOLD)]
     flags += ["--model", "none", "--features", "regional", "--nprocs", str(args.nprocs)]
     subprocess.run([MBBN, dataset, output, "participant", *flags], check=True)
@@ -83,7 +99,7 @@ def people_of(args):
 
 
 def regional_alone(cohort):
-    """Testing the correlation too would take most of the time."""
+    """On a real atlas, testing the correlation too would take most of the time."""
     return [measure for measure in cohort_measures(cohort) if measure.feature == "regional"]
 
 
@@ -94,9 +110,10 @@ def main(args):
     logging.disable(logging.WARNING)
     dataset = open_dataset(root)
     inputs = gather_inputs(dataset, output, Selection(), None)
+    measures = regional_alone if args.abide else cohort_measures
     with (
-        patch.dict(CELLS, MIXED),
-        patch("bids_app.workflows.group_cohort.cohort_measures", regional_alone),
+        patch.dict(CELLS, MIXED | VOXELS),
+        patch("bids_app.workflows.group_cohort.cohort_measures", measures),
         patch.object(group_null, "planted_found", return_value={}),
     ):
         for cell in args.cells:

@@ -77,13 +77,37 @@ def test_a_tr_that_varies_is_adjusted_for(tmp_path):
     assert edge["t"] == pytest.approx(-truth.tvalues["diagnosis[T.control]"], abs=1e-4)
 
 
+@pytest.mark.parametrize("sizes", [([3, 3, 3], [4, 4, 4]), ([3, 3, 4], [3.3, 3.3, 3.3])])
+def test_a_voxel_size_that_varies_is_adjusted_for(tmp_path, sizes):
+    people = make_people(40).assign(site="one")
+    people["coarse"] = (people.index % 2 == 1) ^ (people.index % 5 == 0)
+    study, runs = build(
+        tmp_path,
+        people,
+        lambda p: {"shift": pair(0, 1, 0.5) * p.coarse},
+        lambda p: {"voxel_size": sizes[p.coarse]},
+    )
+    assert run(study, "--covariates") == 0
+    assert entry(study)["Covariates"] == ["voxel_size"]
+    y = [np.arctanh(run.matrix("pearsoncorrelation", "low")[0, 1]) for run in runs.values()]
+    truth = smf.ols("y ~ diagnosis + coarse", people.assign(y=y)).fit()
+    edge = result(study, "edges.tsv.gz", measure="pearsoncorrelation", band="low").iloc[0]
+    assert edge["t"] == pytest.approx(-truth.tvalues["diagnosis[T.control]"], abs=1e-4)
+
+
 @pytest.mark.parametrize("flags", [[], ["--covariates"]])
-@pytest.mark.parametrize("cause", ["TR", "site"])
-def test_a_contrast_that_the_tr_or_the_site_decides_is_refused(tmp_path, capsys, cause, flags):
+@pytest.mark.parametrize("cause", ["TR", "voxel_size", "site"])
+def test_a_contrast_that_a_setting_or_the_site_decides_is_refused(tmp_path, capsys, cause, flags):
     people = make_people(12)
     people["site"] = people["diagnosis"] if cause == "site" else "one"
     seconds = [2, 3] if cause == "TR" else [2, 2]
-    study, _ = build(tmp_path, people, facts=lambda p: {"repetition_time": seconds[p.Index % 2]})
+    sides = [3, 4] if cause == "voxel_size" else [3, 3]
+
+    def facts(person):
+        level = person.Index % 2
+        return {"repetition_time": seconds[level], "voxel_size": [sides[level]] * 3}
+
+    study, _ = build(tmp_path, people, facts=facts)
     assert run(study, *flags) == 2
     said = capsys.readouterr().err
     assert f"cannot be told apart from that of '{cause}'" in said
