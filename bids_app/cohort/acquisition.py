@@ -136,10 +136,3 @@ def _covered(run: StoredRun) -> np.ndarray:
     matrices = (measure for measure in run.record.measures if measure.kind == "matrix")
     measure = next(measure for measure in matrices if measure.keys and not measure.shaped_by_labels)
     return np.isfinite(run.values(measure.name, measure.keys[0])).any(axis=1)
-
-
-REPETITION_TIME = "TR"
-
-
-def repetition_times(people: People) -> Variable | None:
-    return _as_variable("TR", acquisition_table(people)[["TR"]])

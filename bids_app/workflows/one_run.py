@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bids_app.atlases.catalogue import load_atlas
+from bids_app.errors import InputError
 from bids_app.features.base import FeatureInput
 from bids_app.inputs.extracted import ExtractedRun
 from bids_app.inputs.fmriprep import read_image_run
@@ -122,6 +123,8 @@ def read_run(job: Job, features: Iterable[str] = ()) -> DenoisedRun:
     others = [Source.of(path, job.dataset) for path in other_paths]
     limits = job.settings.dummy_scans, job.settings.fd_threshold
     atlas = load_atlas(job.atlas, job.files.data.pairs.get("space")) if job.atlas else None
+    if atlas and atlas.checksum != job.settings.atlas_checksum:
+        raise InputError(f"{job.atlas}: was changed while it was in use. Run the command again.")
     if job.strategy is None or atlas is None:
         data = replace(data, sha256=sha256(data_path))
         extracted = read_series_run(job.files, atlas.parcels if atlas else None, *limits)
