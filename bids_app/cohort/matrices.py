@@ -24,8 +24,8 @@ _SAMPLE_WIDTHS = (2000, 4000)
 # Each edge with missing people has its own normal equations, which grow with the model.
 _EQUATION_VALUES = 2**21
 _LEAST_WIDTH = 256
-# What the fits hold for each value of a block, and how narrow a limit on memory may make one.
-_BYTES_PER_BLOCK_VALUE, _NARROWEST = 48, 48
+# What the fits hold for each value of a block, and the bytes and width that a block always gets.
+_BYTES_PER_BLOCK_VALUE, _LEAST_FOR_BLOCKS, _NARROWEST = 48, 24 * 2**20, 48
 
 
 def sample_width(people: int) -> int:
@@ -55,7 +55,7 @@ class Room:
 
     def for_blocks(self) -> float:
         """The bytes that the tables in memory leave."""
-        return self._limit - self._memory.nbytes
+        return max(self._limit - self._memory.nbytes, _LEAST_FOR_BLOCKS)
 
     @contextmanager
     def stores(self, tables: int, size: int) -> Iterator[Sequence["_InMemory | _OnDisk"]]:

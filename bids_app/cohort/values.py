@@ -72,6 +72,8 @@ def _person_rows(
 ) -> Iterator[list[np.ndarray]]:
     people = runs_with(cohort, measure)
     stored = (_read(run, measure, keys, shared) for runs in people for run in runs)
+    if cohort.truncated_parcels and measure.kind != "scalar":
+        stored = (_without(cohort.truncated_parcels, run) for run in stored)
     if measure.scale == "relative":
         stored = (run for run in _relative(list(stored), keys))
     for runs in people:
@@ -123,6 +125,14 @@ def _read(
     if source.name == measure.name:
         return found
     return {key: derived.regress_global_signal(values, shared) for key, values in found.items()}
+
+
+def _without(parcels: Sequence[int], run: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """With NaN for these parcels and their edges, as if they were not covered."""
+    masked = {key: values.copy() for key, values in run.items()}
+    for values in masked.values():
+        values[list(parcels)] = values[..., list(parcels)] = np.nan
+    return masked
 
 
 def _is_circular(measure: Measure, cohort: Cohort, label: str) -> bool:

@@ -28,6 +28,7 @@ from bids_app.workflows.group_design import (
     choose_models,
     contrast_design,
     differing_durations,
+    truncated_parcels,
     why_withheld,
     with_checks,
 )
@@ -78,8 +79,11 @@ def analyse_cohort(
     if not cohort.people:
         return entry
 
-    amounts, measures = gather_amounts(cohort, resources), cohort_measures(cohort)
+    (amounts, shares), measures = gather_amounts(cohort, resources), cohort_measures(cohort)
     gaps = find_gaps(design, amounts) if design else {}
+    if design and (truncated := truncated_parcels(design, shares, amounts["coverage"])):
+        cohort = replace(cohort, truncated_parcels=truncated)
+        entry["TruncatedParcels"] = _name_truncated(cohort, scope, output.parcels.names)
     models = choose_models(cohort, design, testing, output.parcels)
     facts = read_facts(cohort) if output.describes else None
     if facts is not None:
@@ -93,7 +97,9 @@ def analyse_cohort(
 
     groups = design.groups if design else np.zeros(len(cohort.people))
     room = resources.room_for(measures, cohort, len(scope.parcels))
-    fitter = Fitter(cohort, shared_parcels(amounts["coverage"], groups), scope.parcels, room)
+    covered = amounts["coverage"].copy()
+    covered[:, list(cohort.truncated_parcels)] = 0
+    fitter = Fitter(cohort, shared_parcels(covered, groups), scope.parcels, room)
     replication = None
     if scope.earlier and design:
         alpha = scope.earlier.stored.record["Settings"]["alpha"]
@@ -127,6 +133,19 @@ def analyse_cohort(
         "GoesWith": [AMOUNTS[name] for name in gaps],
         "Withheld": withheld,
     }
+
+
+def _name_truncated(cohort: Cohort, scope: Scope, names: Sequence[str]) -> list[str]:
+    """Warn of the truncated parcels among those to test, whose `names` these are."""
+    chosen = zip(scope.parcels, names, strict=True)
+    if truncated := [name for position, name in chosen if position in cohort.truncated_parcels]:
+        logger.warning(
+            "In %s, the field of view goes with %s, so these parcels are not tested: %s.",
+            cohort.title,
+            cohort.tested_name,
+            ", ".join(truncated),
+        )
+    return truncated
 
 
 def _warn_of_missing_values(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bids_app.cohort.acquisition import read_amounts
+from bids_app.cohort.acquisition import People, read_amounts, voxel_shares
 from bids_app.cohort.matrices import Room, sample_width
 from bids_app.cohort.membership import Cohort
 from bids_app.measures import Measure
@@ -76,17 +76,24 @@ class Resources:
         return 1e6 * (self.memory_mb or math.inf) - _COMMAND_BYTES - _BYTES_PER_RUN * runs
 
 
-def gather_amounts(cohort: Cohort, resources: Resources) -> dict[str, np.ndarray]:
-    """`read_amounts` opens a matrix of every run, so each process gets some of the people."""
+def gather_amounts(
+    cohort: Cohort, resources: Resources
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """`read_amounts` and `voxel_shares`. They open every run, so processes share the people."""
+
+    def read(some: People) -> dict[str, np.ndarray]:
+        return read_amounts(some) | {"shares": voxel_shares(some)}
+
     people = list(cohort.people.items())
     nprocs = resources.processes(cohort, len(people), _PROCESS_BYTES)
     size = max(math.ceil(len(people) / nprocs), _LEAST_SHARE)
     jobs = {
-        start: partial(read_amounts, dict(people[start : start + size]))
+        start: partial(read, dict(people[start : start + size]))
         for start in range(0, len(people), size)
     }
     parts = run_jobs(jobs, usable_processes(nprocs, len(jobs)))
-    return {name: np.concatenate([parts[start][name] for start in jobs]) for name in parts[0]}
+    amounts = {name: np.concatenate([parts[start][name] for start in jobs]) for name in parts[0]}
+    return amounts, amounts.pop("shares")
 
 
 def analyse_measures(

@@ -24,8 +24,9 @@ def test_blocks_and_columns_are_those_of_the_rows_given(tmp_path, monkeypatch, m
 
 @pytest.mark.parametrize(("memory", "width", "is_on_disk"), [(1e9, 1000, False), (3e6, 208, True)])
 def test_a_limit_on_memory_narrows_the_blocks_and_keeps_the_sample(
-    tmp_path, memory, width, is_on_disk
+    tmp_path, monkeypatch, memory, width, is_on_disk
 ):
+    monkeypatch.setattr(matrices, "_LEAST_FOR_BLOCKS", 0)
     values = np.random.default_rng(0).standard_normal((100, 3, 1000), dtype=np.float32)
     with gather(values, values.shape, 0, Room(tmp_path, 1, values.size, memory)) as tables:
         assert next(tables[1].blocks()).shape == (100, width)

@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from bids_app.io.tables import write_table
 from bids_app.measures import Measure
 from bids_app.reports.group_figures import GroupFigures
+from bids_app.store.stored import COVERAGE
 from tests.cohorts import make_people
-from tests.workflows.group_studies import PARCELS, build, result, run
+from tests.workflows.group_studies import PARCELS, build, pair, result, run
 
 BETAS = Measure("beta", "parcels", ("go",), "beta", "", against_zero=True, feature="trials")
 
@@ -41,6 +43,27 @@ def test_one_incomparable_run_withholds_the_contrast_but_not_the_test_against_ze
     tests = result(study, "parcels.tsv", measure="beta")
     assert len(tests) == PARCELS and tests["level"].isna().all()
     assert "Not tested: beta, as the series were standardised." in capsys.readouterr().err
+
+
+def test_a_parcel_that_one_groups_field_of_view_cuts_is_not_tested(tmp_path, capsys):
+    def shifted(person):
+        return {"shift": (pair(0, 1, 1) + pair(2, 3, 1)) * (person.diagnosis == "autism")}
+
+    people = make_people(16)
+    study, runs = build(tmp_path, people, shifted, lambda p: {"outputs": [(BETAS, betas(p))]})
+    for label in people.loc[people["diagnosis"] == "autism", "participant_id"]:
+        path = runs[label].path(COVERAGE)
+        size, table = path.stat().st_size, study.parcels.table().round(1)
+        write_table(path, table.assign(coverage=np.where(np.arange(PARCELS) == 2, 0.6, 1)))
+        path.write_text(path.read_text().ljust(size, "\n"))
+    assert run(study) == 0
+    assert cohort_entry(study)["TruncatedParcels"] == ["parcel2"]
+    edges = result(study, "edges.tsv.gz")
+    tested = {*edges["source"], *edges["target"], *result(study, "parcels.tsv")["parcel"]}
+    assert tested == set(study.parcels.names) - {"parcel2"}
+    found = edges.query("measure == 'pearsoncorrelation' and q < 0.001")
+    assert found[["source", "target"]].to_numpy().tolist() == [["parcel0", "parcel1"]]
+    assert "these parcels are not tested: parcel2." in capsys.readouterr().err
 
 
 def test_trials_that_last_longer_in_one_group_are_named(tmp_path, capsys):

@@ -22,6 +22,7 @@ def test_the_limit_bounds_the_processes_and_changes_no_result(tmp_path, monkeypa
     monkeypatch.setattr(group_sharing, "run_jobs", in_one_process)
     monkeypatch.setattr(group_sharing, "usable_processes", lambda *counts: max(min(counts), 1))
     monkeypatch.setattr(matrices, "_NARROWEST", 20)
+    monkeypatch.setattr(matrices, "_LEAST_FOR_BLOCKS", 0)
     for limit, processes in (("8G", 4), ("800", 2), ("100", 1)):
         assert run(study, "--nprocs", 4, "--mem-mb", limit, "--analysis-name", limit) == 0
         assert started[-1] == processes
