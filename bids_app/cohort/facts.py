@@ -1,6 +1,6 @@
 """What is known of a cohort besides its matrices, by person and in summary."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -24,7 +24,7 @@ def read_facts(cohort: Cohort) -> pd.DataFrame:
     """
     rows = {}
     for label, runs in cohort.people.items():
-        facts = [_run_facts(run) for run in runs]
+        facts = [_run_facts(run, runs) for run in runs]
         keys = dict.fromkeys(key for own in facts for key in own)
         rows[label] = {key: mean_over_runs(runs, [own.get(key) for own in facts]) for key in keys}
     table = pd.DataFrame.from_dict(rows, orient="index")
@@ -91,13 +91,16 @@ def _subsets(cohort: Cohort, by_site: bool) -> Iterator[tuple[str, str, np.ndarr
                 yield by, level, (variable.values == level).to_numpy()
 
 
-def _run_facts(run: StoredRun) -> dict[str, float | None]:
+def _run_facts(run: StoredRun, analysed: Sequence[StoredRun]) -> dict[str, float | None]:
+    """A score of several runs read together is withheld if one of this task's is not `analysed`."""
     fit, prediction = run.spectrum_fit(), run.prediction() or {}
     spectral = [fit["Knee1Hz"], fit["Knee2Hz"], *fit["BandEdgesHz"]]
     spectral += [fit["Exponents"][band] for band in BANDS]
+    joined = {stem for stem in prediction.get("JoinedRuns", ()) if f"_task-{run.task}_" in stem}
+    is_of_analysed = joined <= {own.record.stem for own in analysed}
     return {
         **dict(zip(SPECTRAL, spectral, strict=True)),
-        "score": prediction.get("Score"),
+        "score": prediction.get("Score") if is_of_analysed else None,
         "outside": prediction.get("OutsideTrainingRange"),
         **{
             f"reliability_{measure}_{key}": value

@@ -25,6 +25,7 @@ _TITLES = {
     "sex": "Sex",
     "site": "Site",
     MOTION: "Mean displacement in mm",
+    "voxel_size": "Voxel size in mm",
     "minutes": "Usable minutes",
     "edges_present": "Edges present in %",
 }

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from bids_app.cohort.acquisition import SETTINGS
 from bids_app.cohort.column_names import role_of
 from bids_app.cohort.screening import MOTION
 from bids_app.cohort.table_one import EVERYONE, GROUP, LEFT_OUT
@@ -198,6 +199,10 @@ class CohortChecks:
 
     def _scans(self) -> Iterator[Check]:
         name, contrast = "Scans", self.settings["contrast"]
+        for setting, title in SETTINGS.items():  # Table 1 has only those that are adjusted for.
+            if row := self._imbalance(setting):
+                finding = f"{self._goes_with(title, row)} ({name_statistic(row)})."
+                yield Check(name, "note", finding, "The tests adjust for it.")
         if truncated := self.entry.get("TruncatedParcels"):
             finding = (
                 f"The field of view goes with {contrast} in {counted(len(truncated), 'parcel')}, "

@@ -145,18 +145,22 @@ def _edges_and_motion(of: Comparison) -> Iterator[Check]:
 
 def _cutoffs(of: Comparison) -> Iterator[Check]:
     name, remedy = "Cut-offs", "--knees gives everyone the same cut-offs at the participant level."
-    if explained := of.entry.get("ExplainedByCutOffs"):
-        if any(of.keys_with_effect(measure) & {*BANDS} for measure in of.with_effect):
+    unadjusted = of.entry.get("UnadjustedCutOffs")
+    if unadjusted and any(of.keys_with_effect(measure) & {*BANDS} for measure in of.with_effect):
+        advice = (
+            f"They explain up to {unadjusted['Explained']:.0%} of the contrast's variance, and "
+            "adjusting for them would lose edges for lack of power alone. Broadband has no "
+            f"cut-offs, and {remedy}"
+        )
+        if unadjusted["FollowContrast"]:
             finding = (
                 f"The cut-offs follow {of.settings['contrast']}, so a band does not span the same "
                 "frequencies in all that is compared."
             )
-            advice = (
-                f"They explain up to {explained:.0%} of the contrast's variance, so adjusting for "
-                f"them would remove the contrast itself. Broadband has no cut-offs, and {remedy}"
-            )
             yield Check(name, "reservation", finding, advice)
-        return
+        else:
+            finding = "The cut-offs do not clearly go with the contrast, and are not adjusted for."
+            yield Check(name, "note", finding, advice)
     survival = {m.title: counts for m in of.leading if (counts := of.cutoff_survival(m))}
     if not survival:
         return

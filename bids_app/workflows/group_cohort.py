@@ -87,7 +87,8 @@ def analyse_cohort(
     models = choose_models(cohort, design, testing, output.parcels)
     facts = read_facts(cohort) if output.describes else None
     if facts is not None:
-        models, entry["ExplainedByCutOffs"] = with_checks(models, cohort, facts)
+        models, unadjusted = with_checks(models, cohort, facts)
+        entry["UnadjustedCutOffs"] = unadjusted and to_json(unadjusted)
         entry["FixedCutOffs"] = not varying_cutoffs(facts)
         entry |= _describe_people(cohort, design, gaps, facts, amounts["coverage"], tables)
     by_measure, withheld = _measure_models(cohort, measures, models, amounts)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from bids_app.atlases.parcels import Parcels
 from bids_app.cohort.acquisition import AMOUNTS, trial_durations
@@ -17,13 +18,13 @@ from bids_app.stats.bootstrap import draw_signs
 from bids_app.stats.design import MIN_PER_LEVEL, Design, Term, build_design
 from bids_app.stats.edgewise import Models
 from bids_app.stats.imbalance import clear_slopes, expected_bias, find_gaps
-from bids_app.stats.linear import Outcomes, fit
-from bids_app.stats.permutation import draw_orders
+from bids_app.stats.linear import Outcomes, complete_df, fit
+from bids_app.stats.permutation import EDGE_P, draw_orders
 from bids_app.workflows import group_terms
 
-# Covariates that explain a fifth of the contrast's variance lower every t by a tenth, whether or
-# not they affect the values. Beyond that, lost edges would only show the lost power.
-_MOST_EXPLAINED_BY_CUTOFFS, _CUTOFFS_DIFFER_P = 0.2, 0.05
+# Further covariates cost precision and degrees of freedom, whether or not they affect the values.
+# If they raise the smallest significant effect by over this factor, lost edges show only that.
+_MOST_COST_OF_CUTOFFS, _CUTOFFS_DIFFER_P = 1.15, 0.05
 # A parcel is truncated if the share of its voxels that was measured differs by more than this.
 _LEAST_TRUNCATION = 0.1
 
@@ -85,12 +86,24 @@ def choose_models(
     )
 
 
-def with_checks(models: Models, cohort: Cohort, facts: pd.DataFrame) -> tuple[Models, float | None]:
-    """Add the sensitivity checks: half cohorts, the cut-offs as covariates, and motion.
+@dataclass(frozen=True)
+class UnadjustedCutoffs:
+    """Cut-offs that vary, but cannot be adjusted for without losing the test's power.
 
-    Cut-offs that follow the contrast are not adjusted for, since that would remove the contrast
-    itself. The share of its variance that they explain is then returned, and otherwise None.
+    Attributes
+    ----------
+    explained : the largest share of a tested column's variance that they explain
+    follow_contrast : whether they differ significantly with it
     """
+
+    explained: float
+    follow_contrast: bool
+
+
+def with_checks(
+    models: Models, cohort: Cohort, facts: pd.DataFrame
+) -> tuple[Models, UnadjustedCutoffs | None]:
+    """Add the sensitivity checks: half cohorts, motion, and the cut-offs as covariates."""
     models = replace(models, halves=True, motion=_motion_design(cohort))
     design, cutoffs = models.contrast, facts[varying_cutoffs(facts)]
     if design is None or cutoffs.empty or design.degrees_of_freedom <= cutoffs.shape[1]:
@@ -100,14 +113,15 @@ def with_checks(models: Models, cohort: Cohort, facts: pd.DataFrame) -> tuple[Mo
     try:
         adjusted = group_terms.cohort_design(cohort, tested, covariates)
     except InputError:  # The cut-offs determine the contrast.
-        return models, 1.0
+        return models, UnadjustedCutoffs(1.0, True)
     if adjusted.degrees_of_freedom == design.degrees_of_freedom:  # The site determines them.
         return models, None
-    explained = float(1 - ((adjusted.scales / design.scales) ** 2).min())
+    before, after = (-stdtrit(complete_df(d), EDGE_P / 2) / d.scales for d in (design, adjusted))
+    if (after / before).max() <= _MOST_COST_OF_CUTOFFS:
+        return replace(models, with_cuts=adjusted), None
+    explained = 1 - ((adjusted.scales / design.scales) ** 2).min()
     differ = (fit(design, Outcomes.of(cutoffs.to_numpy())).p < _CUTOFFS_DIFFER_P).any()
-    if differ and explained > _MOST_EXPLAINED_BY_CUTOFFS:
-        return models, explained
-    return replace(models, with_cuts=adjusted), None
+    return models, UnadjustedCutoffs(float(explained), bool(differ))
 
 
 def allowing_for(

@@ -63,9 +63,20 @@ def test_cutoffs_that_follow_the_contrast_are_named_and_not_adjusted_away(tmp_pa
     study = with_cutoffs(tmp_path, people, cutoffs)
     entry, text, _ = analyse(study, "--covariates")
     truth = sm.OLS(1.0 * is_autistic, np.c_[np.ones(30), cutoffs.round(5)[:, : 1 + (noise > 0)]])
-    assert entry["ExplainedByCutOffs"] == pytest.approx(truth.fit().rsquared)
+    assert entry["UnadjustedCutOffs"] == pytest.approx(
+        {"Explained": truth.fit().rsquared, "FollowContrast": True}
+    )
     assert result(study, "summary.tsv")["survive_cuts"].isna().all()
     assert "The cut-offs follow diagnosis" in text
+
+
+def test_cutoffs_that_would_cost_a_small_cohort_its_power_are_not_held_against_it(tmp_path):
+    """Four people a group, whose cut-offs are the same in both: 6 degrees of freedom, or 4."""
+    cutoffs = np.random.default_rng(0).normal([0.05, 0.11], 0.005, (4, 2)).repeat(2, axis=0)
+    study = with_cutoffs(tmp_path, make_people(8), cutoffs)
+    entry, text, _ = analyse(study, "--covariates")
+    assert entry["UnadjustedCutOffs"] == pytest.approx({"Explained": 0, "FollowContrast": False})
+    assert "the bands keep" not in text and "cut-offs follow" not in text
 
 
 def test_fixed_cutoffs_are_neither_checked_nor_tested(tmp_path):
@@ -74,7 +85,7 @@ def test_fixed_cutoffs_are_neither_checked_nor_tested(tmp_path):
     assert entry["FixedCutOffs"] and "(over 0.110 Hz), for everyone" in text
     assert result(study, "summary.tsv")["survive_cuts"].isna().all()
     assert not result(study, "spectrum_tests.tsv")["quantity"].str.startswith("cut").any()
-    assert "both cut-offs" not in read_citation(study.output / "group/diagnosis")
+    assert "further covariates" not in read_citation(study.output / "group/diagnosis")
 
 
 @pytest.fixture(scope="module")

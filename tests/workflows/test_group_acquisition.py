@@ -66,6 +66,17 @@ def test_a_parcel_that_one_groups_field_of_view_cuts_is_not_tested(tmp_path, cap
     assert "these parcels are not tested: parcel2." in capsys.readouterr().err
 
 
+def test_a_voxel_size_that_goes_with_the_group_is_among_the_checks(tmp_path):
+    def scan(person):
+        is_coarse = (person.diagnosis == "autism") != (person.Index < 4)
+        return {"voxel_size": (3.0 + is_coarse,) * 3}
+
+    study, _ = build(tmp_path, make_people(24), facts=scan)
+    assert run(study) == 0
+    page = (study.output / "group/diagnosis/report.html").read_text()
+    assert "The groups differ in the voxel size (p = " in page
+
+
 def test_trials_that_last_longer_in_one_group_are_named(tmp_path, capsys):
     def outputs(person):
         seconds = {"go": 0.75 if person.diagnosis == "autism" else 0.6, "stop": 0.5}
