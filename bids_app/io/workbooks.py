@@ -200,9 +200,7 @@ def _column_names(header: list[list[str]], main: int) -> list[str]:
     """
     if len(header) == 1:
         return header[0]
-    spanning: list[list[str]] = [
-        list(accumulate(row, lambda left, cell: cell or left)) for row in header
-    ]
+    spanning = [list(accumulate(row, _own_or_left)) for row in header]
     filled = [any(cells) for cells in zip(*header, strict=True)]
     parts = []
     for i, is_filled in enumerate(filled):
@@ -217,3 +215,7 @@ def _column_names(header: list[list[str]], main: int) -> list[str]:
         " ".join(names) if uses[names[-1]] > 1 or _NEEDS_HEADING.fullmatch(names[-1]) else names[-1]
         for names in parts
     ]
+
+
+def _own_or_left(left: str, cell: str) -> str:
+    return cell or left
