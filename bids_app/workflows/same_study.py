@@ -51,5 +51,5 @@ def _has_source(dataset: Dataset, run: StoredRun) -> bool:
 def _is_same_scan(job: Job, stored: StoredRun) -> bool:
     try:
         return any(same_scans([read_run(job).signature], [stored.signature()]))
-    except (InputError, OSError):
+    except (InputError, FileNotFoundError):
         return False

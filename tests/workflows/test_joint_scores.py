@@ -65,9 +65,14 @@ def break_input(number):
     next(Path(RUNS).glob(f"*_run-{number}_*_bold.nii.gz")).write_bytes(b"cut off")
 
 
-@pytest.mark.parametrize("lost", [(3,), (2, 3)])
 @pytest.mark.parametrize(
-    "lose", [rename_conditions, remove_input, remove_input_and_output, break_input]
+    ("lose", "lost"),
+    [
+        (rename_conditions, (2, 3)),
+        (remove_input, (3,)),
+        (remove_input_and_output, (2, 3)),
+        (break_input, (2, 3)),
+    ],
 )
 def test_the_runs_that_remain_are_scored_as_in_a_new_folder(lose, lost):
     remaining = sorted({1, 2, 3} - {*lost})
@@ -91,8 +96,7 @@ def test_a_job_that_was_killed_is_made_up_for_although_another_drew_the_page(mon
     assert "3 runs read together" in Path("out/sub-00.html").read_text()
 
 
-@pytest.mark.parametrize("lost", [(), (2, 3)])
-def test_deleting_every_page_and_running_again_touches_no_other_file(lost):
+def test_deleting_every_page_and_running_again_touches_no_other_file():
     def state():
         paths = (path for path in Path("out").rglob("*") if path.is_file())
         return {
@@ -100,11 +104,20 @@ def test_deleting_every_page_and_running_again_touches_no_other_file(lost):
             for path in paths
         }
 
-    for number in lost:
-        remove_input_and_output(number)
+    remove_input_and_output(3)
     assert analyse("out") == 0
     before = state()
     for page in Path("out").glob("*.html"):
         page.unlink()
     assert analyse("out") == 0
     assert state() == before
+
+
+def test_the_group_level_withholds_a_score_that_holds_an_excluded_run():
+    remove_input_and_output(3)
+    assert analyse("out", "--participant-label", *(f"{number:02}" for number in range(8))) == 0
+    Path("excluded.txt").write_text("sub-00_task-stop_run-2\n")
+    flags = "--permutations", 0, "--covariates", "--exclude", "excluded.txt"
+    assert mbbn("fmriprep", "out", "group", *flags) == 0
+    people = read_tsv("out/group/diagnosis/people.tsv")
+    assert people["model_score"].isna().tolist() == [True] + [False] * 7

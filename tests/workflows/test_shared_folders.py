@@ -10,7 +10,7 @@ import pytest
 
 from bids_app.store.stored import find_stored
 from bids_app.workflows import one_run
-from tests.builders import contents, mbbn
+from tests.builders import contents, mbbn, only
 from tests.formats.freeze import OPTIONS
 from tests.trainees import tools
 
@@ -97,6 +97,17 @@ def test_a_command_names_a_lack_of_permission_and_changes_nothing(command, patte
     said = capsys.readouterr().err
     assert path.name in said and "permissions" in said and "damaged" not in said
     assert contents(Path("out")) == before
+
+
+def test_new_input_that_may_not_be_read_is_not_taken_for_another_study(capsys):
+    assert analyse("out") == 0
+    image = only(Path("fmriprep/sub-02"), "*_bold.nii.gz")
+    image.write_bytes(image.read_bytes() + bytes(8))
+    Path("fmriprep").rename("moved")
+    flags = *OPTIONS["fmriprep"].split(), "--model", "none", "--participant-label", "02"
+    with closed(only(Path("moved/sub-02"), "*_bold.nii.gz")):
+        assert mbbn("moved", "out", "participant", *flags) == 1
+    assert "Permission denied" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("folder", ["out/sub-02", "out/sub-02/func"])
