@@ -22,22 +22,9 @@ def compare(
 ) -> pd.DataFrame:
     """Test each element of `values` for an effect of `contrast`.
 
-    Parameters
-    ----------
-    values : (people, ...)
-        On the scale to test, such as Fisher's z of correlations. NaN marks a missing value.
-    table
-        A row per person, in the same order. Numeric columns are numbers; all others categories.
-    reference
-        The level that the others are compared with. Leave it out for a continuous contrast.
-    roles
-        By column, "mean_fd" or "age" for those that hold mean displacement or age. As covariates,
-        they are transformed as at the group level.
-
-    Returns
-    -------
-    A row per level and testable element, indexed by the element's position: `level`, `n`,
-    `estimate`, `se`, `t`, `p`, `q` (over all elements, for each level) and `cohens_d`.
+    As `bids_app.compare`, for a `table` whose numeric columns are numbers and whose others are
+    categories. `roles` has "mean_fd" or "age" for the columns that hold mean displacement or age.
+    As covariates, they are transformed as at the group level.
     """
     values = np.asarray(values)
     if values.dtype != np.float32:
