@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from bids_app.cohort.acquisition import SETTINGS
 from bids_app.cohort.membership import Cohort, as_term
@@ -18,9 +19,9 @@ DEFAULT_COVARIATES = (MOTION, "age", "sex", "site")
 SESSION = "session"
 # The session is left out of a model where it would inflate the contrast's variance by more.
 MAX_SESSION_INFLATION = 10
-# A covariate goes with the contrast from this |t|, which is p < 0.2. A stricter test of
-# confounding would let through enough of it to raise the rate of false findings.
-_ASSOCIATION_T = 1.28
+# A covariate goes with the contrast below this p. A stricter test would let through enough
+# confounding to raise the rate of false findings.
+_ASSOCIATION_P = 0.2
 
 
 def usual_variables(
@@ -173,7 +174,8 @@ def _columns(cohort: Cohort, variable: Variable) -> np.ndarray:
 def _goes_with_contrast(cohort: Cohort, term: Term) -> bool:
     """By the t of their partial correlation r, where 1 / (1 - r^2) is the variance inflation."""
     inflation = variance_inflation(*_with_person_intercepts(cohort), [term])
-    return (inflation - 1) * (cohort.persons.nunique() - 2) > _ASSOCIATION_T**2
+    df = min(cohort.persons.nunique() - 2, _residual_df(cohort) - 1)
+    return df > 0 and (inflation - 1) * df > stdtrit(df, _ASSOCIATION_P / 2) ** 2
 
 
 def _residual_df(cohort: Cohort) -> int:

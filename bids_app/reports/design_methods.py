@@ -46,8 +46,8 @@ def _adjustments(entry: Mapping[str, Any]) -> Iterator[str]:
         )
     if changes := entry.get("ModeratedChanges"):
         yield (
-            f"To let the change within people differ between them, the model also held "
-            f"{listed(changes)}, with the first variable of each centred over people."
+            f"In {listed(changes)}, the first variable was each person's mean, centred over "
+            "people, so that the change within people could differ with it."
         )
     if entry.get("ConfoundedWithSession"):
         yield (

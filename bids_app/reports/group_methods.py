@@ -90,12 +90,12 @@ def describe_analysis(analysis: StoredAnalysis) -> Methods:
 
 def _describe_model(settings: Mapping[str, Any], tested: Entries) -> Methods:
     reference = settings["reference"]
-    adjusted = {
-        entry["Title"]: f"adjusted for {listed(entry['Covariates'])}"
-        if entry["Covariates"]
-        else "without covariates"
-        for entry in tested
-    }
+    adjusted = {}
+    for entry in tested:
+        names = [*entry["Covariates"], *entry.get("ModeratedChanges", ())]
+        adjusted[entry["Title"]] = (
+            f"adjusted for {listed(names)}" if names else "without covariates"
+        )
     if len(set(adjusted.values())) == 1:
         how = next(iter(adjusted.values()))
     else:

@@ -1,6 +1,7 @@
 """Motion and age as curves, harmonised sites, and what is adjusted for within people."""
 
 import json
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -147,7 +148,7 @@ def test_a_sites_change_is_not_the_change_of_its_patients(tmp_path, within):
     )
     assert edge.p > 0.05
     assert smf.ols("gain ~ autism", data).fit().pvalues["autism"] < 0.01
-    assert f"also held site:{within}" in methods(study, f"diagnosis_{within}")
+    assert f"adjusted for site:{within}" in methods(study, f"diagnosis_{within}")
 
 
 def test_so_is_that_of_a_covariate_that_goes_with_the_contrast_or_is_named(tmp_path):
@@ -223,3 +224,15 @@ def test_the_methods_name_cohorts_that_were_adjusted_differently():
     text = describe_adjustment(entries).text
     assert text.startswith("In task rest: A natural cubic spline")
     assert "In task face: The logarithm of mean_fd" in text
+
+
+def test_a_score_of_each_session_is_crossed_with_that_sessions_tasks(tmp_path):
+    people = make_people(8)[["participant_id"]]
+    people = people.assign(**{"mood_ses-1": people.index, "mood_ses-2": people.index**2 % 7})
+    study = Study.start(tmp_path, people, make_parcels(PARCELS))
+    visits = product(people["participant_id"], "12", ("rest", "tap"))
+    for seed, visit in enumerate(visits):
+        matrices = make_matrices(np.random.default_rng(seed), PARCELS)
+        study.store("{}_ses-{}_task-{}".format(*visit), matrices, seed)
+    assert run(study, "--within", "task", "--contrast", "mood") == 0
+    assert list(result(study, "edges.tsv.gz", "mood_task", **EDGE)["level"]) == ["mood:tap"] * 2
