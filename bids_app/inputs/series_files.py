@@ -15,7 +15,7 @@ from bids_app.inputs.series_tools import (
     dpabi_columns,
     read_conn,
     read_ptseries,
-    without_roistats_layout,
+    read_roistats,
 )
 from bids_app.io.arrays import read_mat, read_npy
 from bids_app.io.cells import Rows, split_text
@@ -195,10 +195,10 @@ def _read_delimited(
     text = read_text(path)
     # AFNI may put a comment before each row.
     refuse_above(MAX_VOLUMES + 1, text.strip().count("\n") - text.count("\n#"), "rows", path)
-    text = without_roistats_layout(path, text)
-    if all(line.startswith("\t") for line in text.splitlines() if line):  # 3dROIstats -quiet
-        text = re.sub(r"(?m)^\t", "", text)
-    rows = split_text(path, _without_comments(text), ())
+    if not (rows := read_roistats(path, text)):
+        if all(line.startswith("\t") for line in text.splitlines() if line):  # 3dROIstats -quiet
+            text = re.sub(r"(?m)^\t", "", text)
+        rows = split_text(path, _without_comments(text), ())
     filled = [line for line, row in rows.items() if any(row)]
     if len(filled) < 3:
         raise InputError(f"{path}: has under three rows. Check the file, or use --pattern.")

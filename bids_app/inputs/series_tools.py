@@ -12,6 +12,7 @@ from bids_app.atlases.parcels import Parcels
 from bids_app.errors import InputError
 from bids_app.inputs.series_columns import as_in_atlas
 from bids_app.io.arrays import read_mat_variables
+from bids_app.io.cells import Rows, column_key, split_text
 from bids_app.io.limits import MAX_PARCELS, MAX_VOLUMES, refuse_above
 from bids_app.io.nifti import reading
 from bids_app.io.tables import read_text
@@ -24,43 +25,40 @@ TOOL_PATTERNS = (
     "*_desc-Mean*_timeseries.1D",
     "roi_stats.csv",
 )
-# How 3dROIstats starts its table: by default, with -1Dformat, and with -1DRformat.
-_ROISTATS = re.compile(r"#?File[\t,]Sub-brick|name\t\t", re.IGNORECASE)
-_STATISTIC = re.compile(r"(?:^|[\t,#])((?:NZ)?[A-Z]+)_([^\t,]+)", re.IGNORECASE)
+# The header of 3dROIstats, and how it starts with -1DRformat.
+_ROISTATS = re.compile(r"(?i)sub.brick|^name\t\t+(nz)?mean_")
+_HEADER_CHARACTERS = 2000
+_MEAN = re.compile(r"(?i)(nz)?mean[_ ](.+)")
 
 
-def without_roistats_layout(path: Path, text: str) -> str:
-    """The means in a table of AFNI's `3dROIstats` as a plain table; any other text as it is.
+def read_roistats(path: Path, text: str) -> Rows | None:
+    """The columns of means in a table of AFNI's `3dROIstats`; None for any other text.
 
-    Those of the non-zero voxels are taken if it has both. Lines keep their numbers.
+    Those of the non-zero voxels are taken if it has both. With `-1Dformat`, the names of the
+    columns have a line of their own, and each volume follows a comment that names its image.
     """
-    if not _ROISTATS.match(text):
-        return text
-    lines = text.splitlines()
-    start = 1 if text.startswith("#") and not _STATISTIC.search(lines[0]) else 0
-    columns = _STATISTIC.findall("".join(lines[start : start + 1]))
-    kinds = [kind.lower() for kind, _ in columns]
-    if not (wanted := next((kind for kind in ("nzmean", "mean") if kind in kinds), None)):
+    if not _ROISTATS.search(text[:_HEADER_CHARACTERS]):
+        return None
+    rows = {line: row for line, row in split_text(path, text, ["Sub-brick"]).items() if any(row)}
+    start = next((line for line, row in rows.items() if any(map(_MEAN.fullmatch, row))), None)
+    if start is None:
         raise InputError(f"{path}: has no column Mean_<id>. Run 3dROIstats without -nomeanout.")
-    labels = [label.strip() for _, label in columns]
-    rows, images = [[]] * start + [[f"#{n}" if n.isdecimal() else n for n in labels]], set()
-    for line in lines[start + 1 :]:
-        cells = re.split(r"[\t,]+", line.strip())
-        is_comment = line.startswith("#") or not line.strip()
-        if line.startswith("#") or len(cells) == len(columns) + 2:
-            images.add(cells[0].partition("[")[0])
-        elif not is_comment and len(cells) != len(columns) + text.startswith("name"):
-            raise InputError(f"{path}: line {len(rows) + 1} was cut off. Make the file again.")
-        rows.append([] if is_comment else cells[-len(columns) :])
-    if len(images) > 1:
-        raise InputError(
-            f"{path}: holds {len(images)} images, one after the other, and a spliced series has "
-            "no spectrum. Run 3dROIstats on each run by itself."
-        )
-    return "\n".join(
-        "\t".join(cell for cell, kind in zip(row, kinds, strict=False) if kind == wanted)
-        for row in rows
-    )
+    means = {n: match for n, name in enumerate(rows[start]) if (match := _MEAN.fullmatch(name))}
+    means = {n: match for n, match in means.items() if match[1]} or means
+    volumes = {line: row for line, row in rows.items() if line > start}
+    if column_key(next(iter(rows.values()))[0]) == "file":
+        images = {row[0].partition("[")[0] for row in volumes.values()} - {""}
+        if len(images) > 1:
+            raise InputError(
+                f"{path}: holds {len(images)} images, one after the other, and a spliced series "
+                "has no spectrum. Run 3dROIstats on each run by itself."
+            )
+    header = [f"#{match[2]}" if match[2].isdecimal() else match[2] for match in means.values()]
+    return {start: header} | {
+        line: [row[n] for n in means if n < len(row)]
+        for line, row in volumes.items()
+        if not row[0].startswith("#")
+    }
 
 
 def read_ptseries(path: Path) -> tuple[np.ndarray, list[str]]:

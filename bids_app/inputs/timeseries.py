@@ -83,6 +83,7 @@ def read_series_run(
     # What XCP-D filled in before its filter is kept: it holds nothing outside the pass band.
     known = timeline.kept | ((outliers | spikes) & ~absent)[timeline.rows]
     series = interpolate_censored(series[timeline.rows], known)
+    series[:, np.ptp(series, axis=0) == 0] = np.nan  # Some tools blank a parcel with zeros.
 
     pass_band = _pass_band(path, metadata)
     by_spikes = Timeline.of(*limits, outliers | absent).kept.sum() - timeline.kept.sum()

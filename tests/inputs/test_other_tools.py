@@ -176,7 +176,7 @@ def test_giga_connectomes_masks_give_the_coverage_and_the_voxel_size(study):
 
 
 def test_a_parcel_that_xcpd_blanked_keeps_its_stated_coverage(study):
-    write_series(study.dataset, table=TABLE.assign(parcel1=np.nan, parcel2=np.nan))
+    write_series(study.dataset, table=TABLE.assign(parcel1=0.0, parcel2=np.nan))
     coverage = {"Node": NAMES, "coverage": [0.3, 0.6] + [1] * 16}
     write_tsv(f"{func_stem(study.dataset, RUN)}_atlas-Blocks_stat-coverage_bold.tsv", coverage)
     run = stored(study)
