@@ -300,6 +300,19 @@ def test_z_scored_series_have_no_alff(study, by):
     assert "standardised" in report(study)
 
 
+@pytest.mark.parametrize(("series", "redone"), [(z_scores(SERIES), 1), (SERIES, 0)])
+def test_an_earlier_releases_alff_is_redone_only_for_z_scores(study, capsys, series, redone):
+    write_series(study.dataset, table=pd.DataFrame(series, columns=NAMES))
+    stored(study, "--features", "regional")
+    sidecar = only(study.output, "*_stat-regional_bold.json")
+    sidecar.write_text(
+        sidecar.read_text().replace("Standardised", "Xtandardised")
+    )  # Of equal size.
+    capsys.readouterr()
+    stored(study)
+    assert f"Runs analysed: {redone};" in capsys.readouterr().err
+
+
 def test_python_gives_no_alff_for_z_scored_voxels():
     with pytest.warns(UserWarning, match="standardised"):
         maps = regional_measures(z_scores(SERIES).T.reshape(3, 3, 2, 150), 2, np.ones((3, 3, 2)))
