@@ -67,7 +67,7 @@ def main(output_dir):
             values = np.array([[fit[part] for fit in person] for person in people])
             for column, flaw in enumerate(FLAWS):
                 share, shift = false_alarms(values[:, 0], values[:, column], rng)
-                units = "percent" if baseline else "SDs"
+                units = "percent" if baseline else "no baseline"
                 print(f"{estimator}, {units}, {measure}, {flaw}: {share:.1%}, shift {shift:+.2f}")
 
 

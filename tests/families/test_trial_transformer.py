@@ -26,6 +26,7 @@ from tests.builders import func_stem, mbbn, read_tsv, write_series, write_tsv
 from tests.families.cases import Case
 from tests.tasks import nilearn_trial_betas
 from tests.trainees import tools
+from tests.validator import assert_valid_bids
 
 SMALL = ("--set", "phases=cue,outcome", "width=32", "heads=4")
 FAMILY = ("--family", "trial-transformer")
@@ -309,3 +310,4 @@ def test_the_demo_goes_from_images_to_every_report(tmp_path, monkeypatch):
     tests = read_tsv(tmp_path / "mbbn/group/impulsive/parcels.tsv")
     zero = tests[(tests["band"] == "outcome_win-outcome_loss") & tests["level"].isna()]
     assert len(zero) == len(REGIONS) and (zero["t"] > 1).all()
+    assert_valid_bids(tmp_path / "mbbn")
