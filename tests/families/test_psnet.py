@@ -24,6 +24,7 @@ from tests.builders import mbbn, only, read_tsv
 from tests.families.cases import Case, write_resting_series
 from tests.reports.citations import read_citation
 from tests.trainees import ORIGIN, make_run, planted_series, prepare, tools
+from tests.validator import assert_valid_bids
 
 QUICK = ("--epoch-size", 1, "--epochs", 1, "--set", "networks=3")
 MEASURES = ("network", "networkloading", "networksize", "networkcorrelation", "cohortnetwork")
@@ -181,6 +182,10 @@ def test_the_demos_maps_are_the_planted_ones(demo):
     names = run.output("network").sidecar["NetworkNames"]
     assert sorted(names.values()) == [f"planted{number}" for number in range(1, 5)]
     assert "The training cohort" in (demo.folder / "mbbn" / "sub-101.html").read_text()
+
+
+def test_the_demos_output_is_valid_bids(demo):
+    assert_valid_bids(demo.folder / "mbbn")
 
 
 def test_the_demo_finds_the_shifted_border(demo):
