@@ -69,7 +69,7 @@ def label_cortex(atlas: VolumeAtlas) -> np.ndarray:
         middles.append(places[len(_DEPTHS) // 2, is_cortex])
     allowed = _cortical_parcels(atlas, middles)
     return np.array(
-        [(v * own).tocsr().argmax(axis=1) for v, own in zip(votes, allowed, strict=True)]
+        [(v * own).tocsr().argmax(axis=1).ravel() for v, own in zip(votes, allowed, strict=True)]
     )
 
 
