@@ -54,7 +54,8 @@ class Findings:
     def adjustment(self) -> str:
         """What the tests were adjusted for and what not, to follow the comparison's title."""
         entry, described = self.of.entry, set(self.of.tables["table1"]["variable"])
-        absent, adjusted = entry["CovariatesNotFound"], ", ".join(entry["Covariates"])
+        absent = entry["CovariatesNotFound"]
+        adjusted = ", ".join([*entry["Covariates"], *entry.get("ModeratedChanges", ())])
         unused = {
             "Not found": [name for name in absent if name not in described],
             "Known for too few people or visits": [name for name in absent if name in described],

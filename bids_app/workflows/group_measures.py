@@ -29,7 +29,7 @@ def analyse_values(
     tables: CohortTables,
     people: PeopleColumns,
 ) -> None:
-    tables.add_sample_sizes({key: values.present.any(axis=1) for key, values in by_key.items()})
+    tables.add_sample_sizes({key: own.present.sum(axis=1) > 0 for key, own in by_key.items()})
     if contrast := models.contrast:
         suited = {k: suited_to(v, contrast, models.equal_variance) for k, v in by_key.items()}
         fits = [

@@ -2,6 +2,7 @@
 
 import html
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from bids_app.features.correlation import CORRELATION
 from bids_app.reports.band_findings import band_differences, describe_bands, summarise_bands
 from bids_app.reports.cohort_checks import HEAD_MOTION, Check
 from bids_app.reports.comparison import Comparison
+from bids_app.reports.findings import Findings
 from bids_app.reports.group_figures import GroupFigures
 from bids_app.reports.verdict import judge
 from tests.cohorts import make_people
@@ -122,6 +124,18 @@ def test_half_cohorts_pass_only_if_each_measure_with_an_effect_agrees(r, standin
     (check,) = (check for check in judge(of, []).checks if check.name == "Half cohorts")
     assert check.standing == standing
     assert f"attention ({r[0]:.2f} low); correlation (0.40 low)" in check.advice
+
+
+def test_the_headline_says_when_the_effect_is_also_that_of_the_session():
+    of = with_smallest_q([0, 1], 0)
+    entry = {"Covariates": [], "CovariatesNotFound": [], "Meanings": {"autism": None}}
+    entry |= {"ModeratedChanges": ["site:session"], "ConfoundedWithSession": True}
+    tables = {"table1": pd.DataFrame(columns=["variable"])}
+    text = Findings(
+        replace(of, tables=tables, entry=entry, settings={"contrast": "drug"})
+    ).adjustment()
+    assert text.startswith("adjusted for site:session. As drug changes with the session")
+    assert "its effect is also that of the session" in text
 
 
 def test_a_strong_measure_does_not_vouch_for_a_weak_one():
