@@ -71,7 +71,6 @@ class ExtractedRun:
     `voxels`, in the same rows, are there only if a feature needs them. Series are `standardised`
     if a tool scaled each voxel or parcel to unit variance, so that they have lost their amplitude.
     `voxel_size` (mm) is that of the image behind the series; None for surfaces, or if unknown.
-    `spikes` counts the volumes that are censored only because a spike regressor removes them.
     """
 
     parcels: Parcels
@@ -86,7 +85,6 @@ class ExtractedRun:
     voxels: Voxels | None = None
     standardised: bool = False
     voxel_size: tuple[float, float, float] | None = None
-    spikes: int = 0
 
 
 def voxel_size_of(affine: np.ndarray) -> tuple[float, float, float]:

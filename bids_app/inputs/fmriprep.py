@@ -86,7 +86,6 @@ def read_image_run(
         notices=tuple(notices),
         voxels=replace(voxels, series=voxels.series[timeline.rows]) if voxels else None,
         voxel_size=None if cifti else voxel_size_of(image.affine),
-        spikes=int(Timeline.of(*limits).kept.sum() - timeline.kept.sum()),
     )
 
 

@@ -98,7 +98,6 @@ def read_series_run(
         notices=(halfpipe.REGRESSED_NOTICE,) if by_spikes else (),
         standardised=standardised,
         voxel_size=_voxel_size(files, metadata),
-        spikes=int(by_spikes),
     )
 
 

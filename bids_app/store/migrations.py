@@ -15,6 +15,8 @@ from bids_app.io.nifti import open_image
 from bids_app.references import BAE
 
 _SPIKE_REGRESSOR = re.compile(r"motion_outlier_?\d+")
+# giga_connectome's series, and what XCP-D writes beside its own.
+_FILE_OF_OTHER_TOOL = re.compile(r"_desc-denoise[^a-z]|(_motion|_outliers|coverage(_bold)?)\.tsv$")
 _BETAS_IN_SDS = (
     "an earlier release stored them in SDs of each series (run the participant level again)"
 )
@@ -58,10 +60,22 @@ def _from_format_2(content: dict[str, Any], folder: Path) -> dict[str, Any]:
             measure["Incomparable"] = _BETAS_IN_SDS
     return content | {
         "VoxelSize": voxel_size,
-        "Spikes": spikes,
+        "Computations": _equivalent_computations(content, spikes),
         "KeptVolumes": max(content["KeptVolumes"] - spikes, 1),
         "Measures": measures,
     }
+
+
+def _equivalent_computations(content: dict[str, Any], spikes: int) -> list[int]:
+    """Each of the computations 1 to 3 that gives the numbers of a record in format 2."""
+    is_censored = content["KeptVolumes"] < content["Volumes"]
+    computations = [content["Computation"]] if is_censored else [1, 2]
+    is_of_other_tool = content["Settings"]["DenoiseStrategy"] is None and any(
+        _FILE_OF_OTHER_TOOL.search(source["Uri"]) for source in content["Sources"]
+    )
+    if 2 in computations and not spikes and not is_of_other_tool:
+        computations.append(3)
+    return computations
 
 
 def _from_format_1(content: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bids_app.errors import InputError
+from bids_app.inputs.timeseries import denoising_differences
 from bids_app.io.condition_names import require_one_spelling
 from bids_app.signals.passband import DRIFT_LIMIT
 from bids_app.store.record import RunRecord
@@ -32,7 +33,7 @@ def require_alike(runs: Sequence[StoredRun]) -> None:
     _require_one_spelling(records)
     oldest = min(records, key=lambda record: max(record.computations))
     newest = max(records, key=lambda record: min(record.computations))
-    if not oldest.computations & newest.computations:
+    if max(oldest.computations) < min(newest.computations):
         raise _other_releases(oldest, newest)
     if "PassBandHz" not in records[0].source_denoising and (pair := _filtered_unlike(records)):
         bands = " and ".join(f"{r.knees.lowest:.2g} to {r.knees.highest:.2g} Hz" for r in pair)
@@ -57,7 +58,7 @@ def _differences(first: RunRecord, other: RunRecord) -> list[str]:
     )
     if not differences and first.parcels_checksum != other.parcels_checksum:
         differences.append("other parcels")
-    return differences + _spell_differences(first.source_denoising, other.source_denoising)
+    return differences + denoising_differences(first.source_denoising, other.source_denoising)
 
 
 def _require_alike_features(records: list[RunRecord]) -> None:

@@ -19,7 +19,8 @@ from bids_app.store.migrations import migrate_record
 FORMAT_VERSION = 3
 # Raised by a release that computes other numbers from the same input and settings.
 # 2: bands are corrected for the interpolation of censored volumes.
-# 3: volumes that spike regressors remove are censored.
+# 3: volumes that spike regressors remove are censored, and XCP-D's and giga_connectome's
+#    coverage and denoising are recorded.
 COMPUTATION = 3
 
 
@@ -139,14 +140,12 @@ class RunRecord:
         Identifies the scan by its content; see `StoredRun.signature`.
     notices : list
         What was odd in the input, and how it was taken.
-    computation : int
-        The `COMPUTATION` of the release that made it.
+    computations : list
+        Each `COMPUTATION` that gives this run's numbers. Only a migrated record has several.
     sex : str or None
         Only if the model may read it.
     voxel_size : list or None
         In mm, of the image that the series come from, if that is known.
-    spikes : int
-        How many volumes count as censored only because spike regressors remove them.
     trial_seconds : dict
         By condition, the mean duration of the trials.
 
@@ -174,19 +173,10 @@ class RunRecord:
     methods: dict[str, Methods] = field(default_factory=dict)
     signature: str | None = None
     notices: list[str] = field(default_factory=list)
-    computation: int = COMPUTATION
+    computations: list[int] = field(default_factory=lambda: [COMPUTATION])
     sex: str | None = None
     voxel_size: list[float] | None = None
-    spikes: int = 0
     trial_seconds: dict[str, float] = field(default_factory=dict)
-
-    @property
-    def computations(self) -> set[int]:
-        """Each `COMPUTATION` that gives this run's numbers."""
-        changed_by = {2: self.kept_volumes < self.volumes, 3: self.spikes > 0}
-        changes = [1, *(step for step in changed_by if changed_by[step]), COMPUTATION + 1]
-        first = max(step for step in changes if step <= self.computation)
-        return set(range(first, min(step for step in changes if step > self.computation)))
 
     @property
     def is_outdated(self) -> bool:

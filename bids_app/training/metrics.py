@@ -101,7 +101,7 @@ def _resampled(
         folds = part["fold"].where(part["fold"].duplicated(keep=False), 0).to_numpy()
         ranked = scores - part["score"].groupby(folds).transform("mean").to_numpy()
     widening = CROSS_VALIDATION_WIDENING if cross_validated else 1
-    comparisons = {main: (ranked, folds)}
+    comparisons: dict[str, tuple[np.ndarray, np.ndarray | None]] = {main: (ranked, folds)}
     if people.sites is not None:
         comparisons[main + WITHIN_SITES] = ranked, people.sites
     if (imbalances := people.covariates.filter(TITLES)).size:

@@ -232,7 +232,7 @@ def _checksum(inputs: GroupInputs, plan: Plan) -> str:
     digest = hashlib.sha256(repr((__version__, FORMAT_VERSION, others)).encode())
     for record in (run.record for run in inputs.runs):
         sources = [source.sha256 for source in record.sources]
-        made = record.settings, record.computation, record.features, record.measures
+        made = record.settings, record.computations, record.features, record.measures
         digest.update(repr((record.stem, made, record.age, sources)).encode())
     if plan.scope.earlier:
         digest.update(repr(plan.scope.earlier.stored.record).encode())

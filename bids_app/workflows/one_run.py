@@ -87,7 +87,6 @@ def process_run(job: Job) -> None:
         mean_fd=extracted.timeline.mean_fd,
         knees=analysis.spectrum.knees,
         voxel_size=list(extracted.voxel_size) if extracted.voxel_size else None,
-        spikes=extracted.spikes,
         signature=origin.signature,
         notices=list(extracted.notices),
         methods=_model_methods(model) if model else {},

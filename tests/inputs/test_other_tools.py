@@ -203,7 +203,7 @@ def test_xcpds_regressors_threshold_and_filtered_motion_reach_the_methods(study)
     run = stored(study)
     assert run.record.source_denoising["Regressors"] == list(design)
     assert np.flatnonzero(run.motion()["censored"]).tolist() == [70]
-    assert (run.record.mean_fd, extracted(study).spikes) == (0.125, 1)
+    assert run.record.mean_fd == 0.125
     for words in ("by xcp_d 26.1.1", "1 global signal term", "over 0.14 mm", "been filtered"):
         assert words in report(study)
     assert "Mean displacement, filtered" in report(study)

@@ -47,7 +47,7 @@ def test_spike_regressors_of_an_earlier_format_count_as_censoring(tmp_path):
     assert "censoring" in spiky.measure("pearsoncorrelation").biased_by
     assert spiky.record.is_outdated and not clean.record.is_outdated
     with pytest.raises(InputError, match="compute different numbers"):
-        require_alike([spiky, changed(spiky, computation=3)])
+        require_alike([spiky, changed(spiky, computations=[3])])
 
 
 def test_betas_that_an_earlier_format_stored_in_sds_are_not_compared():
@@ -56,3 +56,14 @@ def test_betas_that_an_earlier_format_stored_in_sds_are_not_compared():
         for output in (STORED.with_name("series"), STORED)
     )
     assert "SDs" in in_sds.incomparable and in_percent.incomparable is None
+
+
+@pytest.mark.parametrize(
+    ("ending", "is_redone"), [("_desc-denoiseSimple_timeseries.tsv", True), ("_bold.tsv", False)]
+)
+def test_earlier_runs_whose_denoising_went_unrecorded_are_outdated(tmp_path, ending, is_redone):
+    run = find_stored(STORED.with_name("series"))[-1]
+    content = json.loads(run.record_path.read_text())
+    content["Sources"][0]["Uri"] = f"bids::sub-01{ending}"
+    (tmp_path / "record.json").write_text(json.dumps(content))
+    assert StoredRun.read(tmp_path / "record.json").record.is_outdated == is_redone

@@ -128,13 +128,13 @@ def test_runs_of_releases_that_compute_otherwise_are_not_pooled_and_are_redone(s
     censored[0][40] = censored[1][50] = np.nan
     write_people(study.dataset, *censored)
     assert participant(study) == 0
-    edit(only(study.output / "sub-2", "*_record.json"), Computation=1)
+    edit(only(study.output / "sub-2", "*_record.json"), FormatVersion=2, Computation=1)
     require_alike(find_stored(study.output))
-    edit(only(study.output / "sub-0", "*_record.json"), Computation=1)
+    edit(only(study.output / "sub-0", "*_record.json"), FormatVersion=2, Computation=1)
     with pytest.raises(InputError, match="compute different numbers"):
         require_alike(find_stored(study.output))
     assert participant(study) == 0
-    assert [run.record.computation for run in find_stored(study.output)] == [3, 3, 1]
+    assert [run.record.computations for run in find_stored(study.output)] == [[3], [3], [1, 2, 3]]
 
 
 def band_passed(series, highest):
