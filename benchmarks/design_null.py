@@ -3,7 +3,8 @@
     python -m benchmarks.design_null ABIDE ATLAS SONG ATLAS FOLDER [--studies siblings retest]
 
 As `group_null`, whose counting it uses. SONG has people with two resting runs. To save time,
-`--parcel-step 5` gives `--parcels` every fifth parcel. The planted pairs are among those.
+`--parcel-step 5` gives `--parcels` every fifth parcel. The planted pairs are among those. For
+comparison, `--plain` keeps motion and age linear, and omits the session and the sites' changes.
 """
 
 import argparse
@@ -152,8 +153,11 @@ if __name__ == "__main__":
     parser.add_argument("--analyses", type=int, default=100)
     parser.add_argument("--permutations", type=int, default=200)
     parser.add_argument("--parcel-step", type=int, default=1)
+    parser.add_argument("--plain", action="store_true")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
+    if arguments.plain:
+        patch("bids_app.cohort.forming.complete_model", lambda cohort, *_: cohort).start()
     for chosen in arguments.studies:
         count_study(chosen, arguments)
