@@ -105,8 +105,8 @@ def _resampled(
     if people.sites is not None:
         comparisons[main + WITHIN_SITES] = ranked, people.sites
     if (imbalances := people.covariates.filter(TITLES)).size:
-        strata = np.zeros(len(truth), int) if people.sites is None else people.sites
-        comparisons[main + ADJUSTED] = _residual_ranks(ranked, imbalances, strata), strata
+        sites = np.zeros(len(truth), int) if people.sites is None else people.sites
+        comparisons[main + ADJUSTED] = _residual_ranks(ranked, imbalances, sites), sites
     for name, (compared, strata) in comparisons.items():
         values = resample(main, truth, compared, seed, strata, relatives)
         yield name, values, p_above_chance(truth, compared, strata, widening)
