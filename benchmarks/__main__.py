@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 from benchmarks.harness import ROOT, Cost, Result
-from bids_app.cli.cores import available_cores
+from bids_app.io.cores import available_cores
 
 # A row is a function from the folder of cached inputs to some lines of the table. It yields
 # each line once measured, and the line is printed at once.

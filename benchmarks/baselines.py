@@ -21,9 +21,9 @@ def _cohort(count):
 
 
 def ours(name, count):
-    from bids_app.families.baselines.registry import baseline_class
     from bids_app.models.inference import Origin
     from bids_app.signals.run import Run
+    from bids_app.training.baselines.registry import baseline_class
     from bids_app.training.samples import RunSet, Sample
     from bids_app.training.splits import People
 
@@ -59,7 +59,7 @@ def sklearn_svm(count):
     from sklearn.model_selection import GridSearchCV
     from sklearn.svm import SVC
 
-    from bids_app.families.baselines.svm import COSTS, GAMMAS
+    from bids_app.training.baselines.connectivity import COSTS, GAMMAS
 
     series, targets, training = _cohort(count)
 

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.functions import inflate
 from benchmarks.harness import Cost, Result, time_command, time_function
 from benchmarks.inputs import CIFTI, Scan, atlas_file, repeated, series_dataset
-from bids_app.cli.cores import available_cores
+from bids_app.io.cores import available_cores
 
 MBBN = Path(sys.executable).with_name("mbbn")
 TYPICAL = Scan(2, 196, background=True)

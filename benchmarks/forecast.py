@@ -17,7 +17,7 @@ import pandas as pd
 from benchmarks.commands import MBBN
 from benchmarks.harness import Result, time_command, time_function
 from bids_app.errors import InputError
-from bids_app.examples.forecast_simulation import network_series
+from bids_app.families.boldcast.demo import network_series
 from bids_app.models.text_models import find_text_model
 from tests.builders import write_series, write_tsv
 

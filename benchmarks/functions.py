@@ -11,9 +11,9 @@ from isal import igzip
 import bids_app
 from benchmarks.harness import Result, time_function
 from benchmarks.inputs import CIFTI, Scan, atlas_file, parcel_series, placed_series, repetition_time
-from benchmarks.spectra import as_run
 from bids_app.signals.bands import band_run
 from bids_app.signals.knees import choose_cutoffs, fit_spectrum
+from validation.spectra import as_run
 
 
 def extract(bold, mask, atlas):

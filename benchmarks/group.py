@@ -10,11 +10,10 @@ import numpy as np
 from benchmarks import group_peers
 from benchmarks.group_inputs import Generated
 from benchmarks.harness import Result, time_function
-from bids_app.cli.cores import available_cores
-from bids_app.stats.block_fits import analyse_matrices
+from bids_app.io.cores import available_cores
 from bids_app.stats.design import build_design
 from bids_app.stats.edges import Edges
-from bids_app.stats.edgewise import Models
+from bids_app.stats.edgewise import Models, analyse_matrices
 from bids_app.stats.permutation import draw_orders
 
 WHOLE, LACKING = Generated(1000, 360), Generated(1000, 360, lacking=5)

@@ -17,13 +17,13 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from benchmarks.spectra import lorentzian, simulate
 from bids_app.atlases.catalogue import DEFAULT_ATLAS, load_atlas
 from bids_app.io.atomic import write_json
 from bids_app.io.checksums import remembered_sha256
 from bids_app.io.nifti import resample, write_image
 from bids_app.io.tables import write_table
 from bids_app.signals.denoise import cosine_drifts
+from validation.spectra import lorentzian, simulate
 
 SPACE = "MNI152NLin2009cAsym"
 # fMRIPrep's grids for that template, by voxel size in mm.

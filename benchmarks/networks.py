@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.commands import MBBN
 from benchmarks.harness import Result, time_command, time_function
-from bids_app.examples.network_simulation import Brain, simulate_network_dataset
+from bids_app.families.psnet.demo import Brain, simulate_network_dataset
 
 BRAIN = Brain((68, 88, 64), networks=17, parcels=200)
 TRAINED_ON, NEW = ["001", "002", "003", "004", "005", "006"], "007"

@@ -23,7 +23,7 @@ from scipy.stats import zscore
 from threadpoolctl import threadpool_limits
 from transformers import BertConfig, BertModel
 
-from bids_app.families.mbbn.published.knees import published_knees
+from bids_app.families.mbbn.published.bands import published_knees
 
 PATTERNS = ("*_bold.nii*", "*_bold.dtseries.nii", "*_stat-mean_timeseries.tsv")
 

@@ -12,8 +12,8 @@ from benchmarks.commands import MASKED, MBBN, each_further
 from benchmarks.harness import Cost, Result, time_command, time_function
 from benchmarks.inputs import atlas_file, repeated, series_dataset
 from bids_app.inputs.selection import Selection
-from bids_app.reports.index import mark_for_index, update_index
-from bids_app.reports.index_page import INDEX, read_index, write_index
+from bids_app.reports.quality.index import mark_for_index, update_index
+from bids_app.reports.quality.page import INDEX, read_index, write_index
 
 RUNS = 10_000
 

@@ -60,7 +60,7 @@ def trained_model(inputs: Path, family: str) -> Path:
 
     def make(folder: Path) -> None:
         from bids_app import train
-        from bids_app.examples.tiny_encoder import write_tiny_encoder
+        from bids_app.families.rtgmff.demo import write_tiny_encoder
 
         settings, root = _SETTINGS.get(family, {}), study(inputs)
         if family == "rtgmff":

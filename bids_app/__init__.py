@@ -7,18 +7,20 @@ from bids_app.errors import InputError
 from bids_app.version import __version__
 
 if TYPE_CHECKING:
-    from bids_app.api.analysis import analyse
-    from bids_app.api.comparison import compare
-    from bids_app.api.forecast import forecast
-    from bids_app.api.images import atlas_parcels, extract
-    from bids_app.api.networks import personal_networks
-    from bids_app.api.regional import regional_measures
-    from bids_app.api.scales import composite
-    from bids_app.api.tools import evaluate, export, import_series, train
-    from bids_app.api.trials import trial_betas
-    from bids_app.api.voxels import voxel_series
+    from bids_app.families.boldcast.api import forecast
+    from bids_app.families.psnet.api import personal_networks
+    from bids_app.features.regional.api import regional_measures
+    from bids_app.features.trials.api import trial_betas
+    from bids_app.features.voxels.api import voxel_series
+    from bids_app.group.compare import compare
+    from bids_app.group.composite import composite
+    from bids_app.group.workflow import run_group
+    from bids_app.inputs.given import atlas_parcels, extract
+    from bids_app.participant.analyse import analyse
+    from bids_app.participant.workflow import run_participant
     from bids_app.signals.run import BANDS
     from bids_app.store.stored import find_stored
+    from bids_app.training.api import evaluate, export, import_series, train
 
 __all__ = [
     "BANDS",
@@ -36,6 +38,8 @@ __all__ = [
     "import_series",
     "personal_networks",
     "regional_measures",
+    "run_group",
+    "run_participant",
     "train",
     "trial_betas",
     "voxel_series",
@@ -44,21 +48,23 @@ __all__ = [
 # Imported on first use, so that the commands start without NumPy.
 _HOMES = {
     "BANDS": "signals.run",
-    "analyse": "api.analysis",
-    "atlas_parcels": "api.images",
-    "compare": "api.comparison",
-    "composite": "api.scales",
-    "evaluate": "api.tools",
-    "export": "api.tools",
-    "extract": "api.images",
+    "analyse": "participant.analyse",
+    "atlas_parcels": "inputs.given",
+    "compare": "group.compare",
+    "composite": "group.composite",
+    "evaluate": "training.api",
+    "export": "training.api",
+    "extract": "inputs.given",
     "find_stored": "store.stored",
-    "forecast": "api.forecast",
-    "import_series": "api.tools",
-    "personal_networks": "api.networks",
-    "regional_measures": "api.regional",
-    "train": "api.tools",
-    "trial_betas": "api.trials",
-    "voxel_series": "api.voxels",
+    "forecast": "families.boldcast.api",
+    "import_series": "training.api",
+    "personal_networks": "families.psnet.api",
+    "regional_measures": "features.regional.api",
+    "run_group": "group.workflow",
+    "run_participant": "participant.workflow",
+    "train": "training.api",
+    "trial_betas": "features.trials.api",
+    "voxel_series": "features.voxels.api",
 }
 
 
@@ -66,3 +72,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"bids_app.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,16 +1,25 @@
-"""Print the Boutiques descriptor of `mbbn`, made from its argument parser."""
+"""Print the Boutiques descriptor of `mbbn`, made from the declarations of its options."""
 
-import argparse
 import json
-from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any
 
-from bids_app.cli.parser import build_parser
-from bids_app.features.registry import FEATURES
+from bids_app.cli.app import LEVELS, build_parser
+from bids_app.features.base import FEATURES
+from bids_app.options import (
+    Declaration,
+    Number,
+    OneOf,
+    Option,
+    existing_file,
+    existing_folder,
+    megabytes,
+)
 from bids_app.version import __version__
 
-# Folders that mbbn creates are strings, since Boutiques requires a file to exist.
-CREATED = ("output_dir", "work_dir")
+LEVEL = Declaration(
+    "analysis_level", str, Option("Which level to run.", check=OneOf(tuple(LEVELS))), None, True, ""
+)
+VERBOSE = Declaration("verbose", bool, Option("Show details and tracebacks."), False, False, "")
 # These options take a name or a path. Platforms stage only files, so the path is a second input.
 NAME_OR_PATH = {
     "model": "a model folder. A text model that it names is read from Hugging Face's cache: build "
@@ -27,35 +36,36 @@ OUTPUTS = {
 }
 
 
-def value_type(action: argparse.Action) -> dict[str, Any]:
-    if action.nargs == 0:
+def value_type(declared: Declaration) -> dict[str, Any]:
+    check = declared.option.check
+    if declared.option.is_switch:
         return {"type": "Flag"}
-    convert = action.type or str
-    kind = convert if isinstance(convert, type) else get_type_hints(convert).get("return", str)
-    if kind in (int, float):
-        return {"type": "Number", "integer": kind is int}
-    return {"type": "File" if kind is Path and action.dest not in CREATED else "String"}
+    if isinstance(check, Number) or check is megabytes:
+        return {"type": "Number", "integer": isinstance(check, Number) and check.kind is int}
+    # Folders that mbbn creates are strings, since Boutiques requires a file to exist.
+    return {"type": "File" if check in (existing_file, existing_folder) else "String"}
 
 
-def describe_input(action: argparse.Action) -> dict[str, Any]:
+def describe_input(declared: Declaration) -> dict[str, Any]:
+    name, option = declared.name, declared.option
     described = {
-        "id": action.dest,
-        "name": action.dest.replace("_", " "),
-        "description": (action.help or "") % vars(action),
-        "value-key": f"[{action.dest.upper()}]",
-        "optional": not action.required,
-        **value_type(action),
+        "id": name,
+        "name": name.replace("_", " "),
+        "description": declared.help,
+        "value-key": f"[{name.upper()}]",
+        "optional": not declared.is_positional,
+        **value_type(declared),
     }
-    if action.option_strings:
-        described["command-line-flag"] = next(
-            flag for flag in action.option_strings if flag.startswith("--")
-        )
-    if action.nargs:
+    if not declared.is_positional:
+        described["command-line-flag"] = declared.flag
+    if option.count:
         described["list"] = True
-        if isinstance(action.nargs, int):
-            described["min-list-entries"] = described["max-list-entries"] = action.nargs
-    if choices := FEATURES if action.dest == "features" else action.choices:
-        described["value-choices"] = list(choices)
+        if isinstance(option.count, int):
+            described["min-list-entries"] = described["max-list-entries"] = option.count
+    if isinstance(option.check, OneOf):
+        described["value-choices"] = list(option.check.words)
+    elif name == "features":
+        described["value-choices"] = list(FEATURES)
     return described
 
 
@@ -86,8 +96,9 @@ def describe_output(key: str) -> dict[str, Any]:
 def describe() -> dict[str, Any]:
     """Defaults stay with mbbn and in the descriptions: Boutiques would pass them at each level."""
     parser = build_parser()
-    actions = [action for action in parser._actions if action.dest not in ("help", "version")]
-    inputs = [describe_input(action) for action in actions]
+    declared = [each for options in LEVELS.values() for each in options.declarations()]
+    declared.insert(2, LEVEL)
+    inputs = [describe_input(each) for each in dict.fromkeys([*declared, VERBOSE])]
     inputs += map(describe_path, NAME_OR_PATH)
     return {
         "name": "mbbn",

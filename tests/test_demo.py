@@ -1,8 +1,8 @@
 import numpy as np
 
-from bids_app.cli import forecast_demo
 from bids_app.cli.tools import main
 from bids_app.examples.simulation import PLANTED_BAND, PLANTED_EDGES
+from bids_app.families.boldcast import demo as forecast_demo
 from bids_app.store.stored import find_stored
 from containers.expected_files import differences
 from tests.builders import contents, read_tsv

@@ -11,11 +11,11 @@ from types import ModuleType
 
 import pytest
 
-from bids_app.cli.parser import build_parser
+from bids_app.cli.app import build_parser
 from bids_app.cli.tools import build_tools_parser
-from bids_app.inputs.strategies import named_strategies
+from bids_app.inputs.confounds import named_strategies
 from bids_app.models.registry import FAMILIES, check_settings, family_class
-from bids_app.reports.glossary import all_terms
+from bids_app.reports.page import all_terms
 from tests.builders import read_tsv
 from tests.families.cases import Case
 from tests.families.contract import check_contract, make_studies
@@ -184,7 +184,7 @@ def test_links_lead_somewhere_and_reach_every_page_and_picture():
 
 
 def test_pages_that_the_code_names_exist():
-    sources = [ROOT / "Makefile", *ROOT.glob("bids_app/**/*.py"), *ROOT.glob("benchmarks/*.py")]
+    sources = [ROOT / "Makefile", *ROOT.glob("bids_app/**/*.py"), *ROOT.glob("[bv]*/*.py")]
     named = {name for path in sources for name in re.findall(r"docs/[\w-]+\.md", path.read_text())}
     assert named
     assert [name for name in named if not (ROOT / name).exists()] == []

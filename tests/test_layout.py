@@ -9,15 +9,14 @@ import bids_app
 ROOT = Path(bids_app.__file__).parent
 ORDER = [
     "__init__",
-    "api",
     "cli",
-    "workflows",
+    "participant",
+    "group",
     "families",
-    "features",
-    "reports",
     "training",
     "examples",
-    "cohort",
+    "features",
+    "reports",
     "store",
     "inputs",
     "atlases",
@@ -25,6 +24,7 @@ ORDER = [
     "stats",
     "signals",
     "io",
+    "options",
 ]
 BELOW_ALL = ["measures", "references", "errors", "version"]
 
@@ -52,7 +52,7 @@ def test_imports_point_down():
 
 def test_only_mbbn_itself_names_its_attention():
     """Other families may have layers of that name, but no string that is the measure's name."""
-    allowed = ("families/mbbn/", "cli/", "api/", "store/migrations.py")
+    allowed = ("families/mbbn/", "cli/", "participant/analyse.py", "store/migrations.py")
     naming = []
     for path in (p for p in ROOT.rglob("*") if p.suffix in (".py", ".html", ".js")):
         name = path.relative_to(ROOT).as_posix()

@@ -14,8 +14,8 @@ import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from bids_app.cli.app import build_parser
 from bids_app.cli.demo import SYSTEMS
-from bids_app.cli.parser import build_parser
 from bids_app.models.folder import read_card
 from bids_app.version import __version__
 from containers.describe import describe

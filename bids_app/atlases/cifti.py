@@ -21,7 +21,7 @@ from nibabel.cifti2 import (
 )
 from nibabel.volumeutils import apply_read_scaling
 
-from bids_app.atlases.voxels import Voxels
+from bids_app.atlases.volume import Voxels
 from bids_app.errors import InputError
 from bids_app.io.checksums import Checksum
 from bids_app.io.limits import MAX_GRAYORDINATES, MAX_VOLUMES, refuse_above

@@ -1,22 +1,72 @@
-"""The `mbbn` command."""
+"""The `mbbn` command, which calls `run_participant` or `run_group`."""
 
+import argparse
+import logging
 import sys
 from collections.abc import Sequence
 
-from bids_app.cli.cores import limit_threads
-from bids_app.cli.group import run_group
-from bids_app.cli.parser import build_parser, flags_of_other_level
-from bids_app.cli.participant import run_participant
-from bids_app.cli.status import run_command
+import bids_app
+from bids_app.cli.arguments import Parser, given_options
+from bids_app.cli.terminal import DONE, FAILED, add_verbose, run_command
+from bids_app.group.options import GroupOptions
+from bids_app.inputs.options import LevelOptions
+from bids_app.io.cores import available_cores, limit_threads
+from bids_app.participant.options import ParticipantOptions
+
+logger = logging.getLogger(__name__)
+
+LEVELS: dict[str, type[LevelOptions]] = {"participant": ParticipantOptions, "group": GroupOptions}
+_NAMED_FAILURES = 20
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="mbbn",
+        usage="mbbn BIDS_DIR OUTPUT_DIR {participant,group} [options]",
+        description="Frequency-specific attention connectivity from fMRIPrep output, with a "
+        "pretrained Multi-Band Brain Net. Long flags also take underscores.",
+    )
+    parser.add_argument("--version", action="version", version=f"mbbn {bids_app.__version__}")
+    add_verbose(parser)
+    for options in LEVELS.values():
+        parser.add_options(options)
+    parser.add_argument(
+        "analysis_level",
+        choices=LEVELS,
+        help="Analyse each run, or compare the participants whose runs are analysed.",
+    )
+    return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = build_parser()
-    args = parser.parse_args(argv)
-    for flag in flags_of_other_level(parser, args):
-        print(f"warning: {flag} has no effect at the {args.analysis_level} level.", file=sys.stderr)
+    args = build_parser().parse_args(argv)
+    used = given_options(LEVELS[args.analysis_level], args)
+    for declared in (each for options in LEVELS.values() for each in options.declarations()):
+        if hasattr(args, declared.name) and declared.name not in used:
+            message = f"warning: {declared.flag} has no effect at the {args.analysis_level} level."
+            print(message, file=sys.stderr)
     if args.analysis_level == "participant":
         limit_threads(1)  # Each of the `--nprocs` workers is a process of its own.
-        return run_command(run_participant, args)
-    limit_threads(args.nprocs)
-    return run_command(run_group, args)
+        return run_command(_participant_level, args)
+    limit_threads(used.get("nprocs") or available_cores())
+    return run_command(_group_level, args)
+
+
+def _participant_level(args: argparse.Namespace) -> int:
+    summary = bids_app.run_participant(**given_options(ParticipantOptions, args))
+    failed = list(summary.failures)
+    logger.info(
+        "Runs analysed: %d; already done: %d; failed: %d. Results are in %s",
+        *(summary.analysed, summary.skipped, len(failed), args.output_dir),
+    )
+    if failed:
+        more = ", and more" if len(failed) > _NAMED_FAILURES else ""
+        logger.error(
+            "These failed, for the reasons above: %s%s", ", ".join(failed[:_NAMED_FAILURES]), more
+        )
+    return FAILED if failed else DONE
+
+
+def _group_level(args: argparse.Namespace) -> int:
+    print(bids_app.run_group(**given_options(GroupOptions, args)))
+    return DONE

@@ -1,18 +1,16 @@
-"""Argument types, and the parser class that both commands use."""
+"""The parser of both commands, whose flags follow from the declarations in `options`."""
 
 import argparse
-import math
-import re
 import sys
-from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Callable, Collection
+from dataclasses import MISSING
+from functools import partial
+from typing import Any, NoReturn
 
+from bids_app import options as checks
 from bids_app.errors import did_you_mean
-
-if TYPE_CHECKING:
-    from bids_app.inputs.selection import Selection
+from bids_app.inputs.options import RunSelection
+from bids_app.options import Check, Declaration, OneOf, Options
 
 
 class Parser(argparse.ArgumentParser):
@@ -20,6 +18,27 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **{"allow_abbrev": False, **kwargs})
+        self._declared: set[str] = set()
+        self._sections: dict[str, Any] = {}
+
+    def add_options(self, options: type[Options], without: Collection[str] = ()) -> None:
+        """Add a flag for each option that it lacks. One that is not given is not parsed either."""
+        for declared in options.declarations():
+            if declared.name in self._declared or declared.name in without:
+                continue
+            self._declared.add(declared.name)
+            if declared.is_positional:
+                self.add_argument(declared.name, **_keywords(declared))
+                continue
+            if declared.section not in self._sections:
+                self._sections[declared.section] = self.add_argument_group(declared.section)
+            self._sections[declared.section].add_argument(
+                declared.flag,
+                *declared.option.aliases,
+                dest=declared.name,
+                required=declared.default is MISSING,
+                **_keywords(declared),
+            )
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         words = [_with_hyphens(str(word)) for word in (sys.argv[1:] if args is None else args)]
@@ -34,53 +53,56 @@ class Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: error: {message}\nSee `{self.prog} --help` for the usage.\n")
 
 
+def given_options(options: type[Options], args: argparse.Namespace) -> dict[str, Any]:
+    """The parsed flags that are among these options, as keywords for the job's function."""
+    names = (declared.name for declared in options.declarations())
+    return {name: getattr(args, name) for name in names if hasattr(args, name)}
+
+
+def argument_type(check: Check) -> Callable[[str], Any]:
+    """A check as argparse takes it, which shows the message of no other error."""
+    return partial(_checked, check)
+
+
+def _checked(check: Check, word: str) -> Any:
+    try:
+        return check(word)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{error}.") from None
+
+
+def _keywords(declared: Declaration) -> dict[str, Any]:
+    option = declared.option
+    keywords: dict[str, Any] = {"help": declared.help.replace("%", "%%")}
+    keywords["default"] = argparse.SUPPRESS
+    if option.is_switch:  # If the default is None, there is also a flag to say no.
+        action = argparse.BooleanOptionalAction if declared.default is None else "store_true"
+        return keywords | {"action": action}
+    if isinstance(option.check, OneOf):
+        keywords["choices"] = option.check.words
+    if option.repeated:
+        keywords["action"] = "append"
+    elif isinstance(option.count, str) and not declared.is_positional:
+        keywords["action"] = "extend"
+    kind = argument_type(option.check)
+    return keywords | {"type": kind, "nargs": option.count, "metavar": option.metavar}
+
+
 def _with_hyphens(word: str) -> str:
     flag, equals, value = word.partition("=")
     return flag.replace("_", "-") + equals + value if word.startswith("--") else word
 
 
-def selection_of(args: argparse.Namespace) -> "Selection":
-    """The runs that the flags of both levels select."""
-    from bids_app.inputs.selection import Selection
-
-    return Selection.from_options(
-        args.participant_label, args.session_label, args.task_id, args.bids_filter_file, args.atlas
-    )
+# MERGED: the rest of this file goes once every command declares its options.
+existing_file = argument_type(checks.existing_file)
+existing_folder = argument_type(checks.existing_folder)
 
 
-def existing_folder(text: str) -> Path:
-    if not Path(text).is_dir():
-        raise argparse.ArgumentTypeError(
-            f"{text}: no such folder. Check the path; in a container, check that it is mounted."
-        )
-    return Path(text)
-
-
-def existing_file(text: str) -> Path:
-    if not Path(text).is_file():
-        raise argparse.ArgumentTypeError(f"{text}: no such file. Check the path.")
-    return Path(text)
-
-
-def bounded(kind: type, least: float, most: float = math.inf) -> Callable[[str], Any]:
-    """An argument type for an `int` or a `float` between two limits, both allowed."""
-
-    def convert(text: str) -> Any:
-        with suppress(ValueError):
-            if least <= (value := kind(text)) <= most and math.isfinite(value):
-                return value
-        noun = "a whole number" if kind is int else "a number"
-        span = f"of {least:g} or more" if most == math.inf else f"from {least:g} to {most:g}"
-        wanted = noun if least == -math.inf else f"{noun} {span}"
-        raise argparse.ArgumentTypeError(f"'{text}' is not {wanted}")
-
-    convert.__annotations__["return"] = kind
+def bounded(kind: Any, least: float, most: float = float("inf")) -> Callable[[str], Any]:
+    convert = argument_type(checks.Number(kind, least, most))
+    convert.__annotations__ = {"return": kind}
     return convert
 
 
-def megabytes(text: str) -> float:
-    """An amount of memory in fMRIPrep's notation: MB, unless it ends in G or T."""
-    amount = re.fullmatch(r"(\d+\.?\d*) ?(?:([MGT])B?)?", text.strip().upper())
-    if not amount or not float(amount[1]):
-        raise argparse.ArgumentTypeError(f"'{text}' is no amount of memory, such as 4000 or 4G")
-    return float(amount[1]) * {"G": 1e3, "T": 1e6}.get(amount[2], 1)
+def selection_of(args: argparse.Namespace) -> Any:
+    return RunSelection(**given_options(RunSelection, args)).selection

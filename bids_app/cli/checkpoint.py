@@ -67,7 +67,7 @@ def run_import(args: argparse.Namespace) -> int:
             f"would give wrong scores. Give {'; '.join(missing)}."
         )
     prediction = _prediction(args)
-    from bids_app.workflows.checkpoint import import_checkpoint
+    from bids_app.families.mbbn.published.checkpoint import import_checkpoint
 
     settings = {name: getattr(args, name) for name in _SETTINGS if getattr(args, name) is not None}
     import_checkpoint(

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from bids_app.cli.arguments import existing_file
-from bids_app.cli.status import DONE
+from bids_app.cli.terminal import DONE
 
 
 def add_commands(subparsers: Any) -> None:
@@ -43,7 +43,7 @@ def add_commands(subparsers: Any) -> None:
 
 
 def run_composite(args: argparse.Namespace) -> int:
-    from bids_app.workflows.composite import write_composite
+    from bids_app.group.composite import write_composite
 
     loadings = write_composite(args.tables, args.columns, args.name, args.out, args.overwrite)
     print("Loadings:", loadings.to_string(float_format="%.2f"), args.out, sep="\n")

@@ -10,7 +10,7 @@ from typing import Any
 
 from bids_app.cli import app
 from bids_app.cli.arguments import bounded
-from bids_app.cli.cores import available_cores
+from bids_app.io.cores import available_cores
 
 logger = logging.getLogger(__name__)
 
@@ -18,10 +18,10 @@ Command = list[str | Path]
 # Each function simulates its data in the folder that it is given, and yields the commands to run.
 SYSTEMS = {
     "mbbn": "bids_app.cli.demo:mbbn_commands",
-    "rtgmff": "bids_app.cli.regional_demo:commands",
-    "trial-transformer": "bids_app.cli.trials_demo:commands",
-    "psnet": "bids_app.cli.networks_demo:commands",
-    "boldcast": "bids_app.cli.forecast_demo:commands",
+    "rtgmff": "bids_app.families.rtgmff.demo:commands",
+    "trial-transformer": "bids_app.families.trial_transformer.demo:commands",
+    "psnet": "bids_app.families.psnet.demo:commands",
+    "boldcast": "bids_app.families.boldcast.demo:commands",
 }
 
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from bids_app.cli.status import DONE
+from bids_app.cli.terminal import DONE
 
 
 def add_commands(subparsers: Any) -> None:
@@ -35,7 +35,7 @@ def add_commands(subparsers: Any) -> None:
 
 
 def run_export(args: argparse.Namespace) -> int:
-    from bids_app.store.relmat import export_folder, export_matrices
+    from bids_app.store.outputs import export_folder, export_matrices
 
     for path in args.files:
         export = export_folder if path.is_dir() else export_matrices

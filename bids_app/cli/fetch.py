@@ -5,9 +5,9 @@ import logging
 import re
 from pathlib import Path
 
-from bids_app.atlases.templateflow import SCHAEFER, fetch_schaefer
-from bids_app.cli.progress import progress_bar
+from bids_app.atlases.catalogue import SCHAEFER, fetch_schaefer
 from bids_app.errors import InputError, did_you_mean
+from bids_app.io.progress import progress_bar
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bids_app.cli.arguments import bounded, existing_file, existing_folder
-from bids_app.cli.progress import progress_bar
+from bids_app.io.progress import progress_bar
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +76,7 @@ def _column_range(text: str) -> tuple[int, int]:
 
 def run_import(args: argparse.Namespace) -> int:
     from bids_app.io.names import join
-    from bids_app.workflows.series_import import ImportRequest, import_series
+    from bids_app.participant.series_import import ImportRequest, import_series
 
     request = ImportRequest(**{f.name: getattr(args, f.name) for f in fields(ImportRequest)})
     runs = import_series(request, progress_bar)

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 from bids_app.cli import checkpoint, composite, demo, export, fetch, series_import, training
 from bids_app.cli.arguments import Parser
-from bids_app.cli.cores import available_cores, limit_threads
-from bids_app.cli.parser import add_verbose
-from bids_app.cli.status import run_command
+from bids_app.cli.terminal import add_verbose, run_command
+from bids_app.io.cores import available_cores, limit_threads
 from bids_app.version import __version__
 
 

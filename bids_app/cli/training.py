@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bids_app.cli.arguments import bounded, existing_file, existing_folder, selection_of
-from bids_app.cli.progress import progress_bar
-from bids_app.families.baselines.registry import COMPARABLE
 from bids_app.families.mbbn.recipe import MASKINGS, MaskingRecipe
+from bids_app.io.progress import progress_bar
+from bids_app.training.baselines.registry import COMPARABLE
 
 if TYPE_CHECKING:
-    from bids_app.workflows.training_inputs import Request
+    from bids_app.training.cohort import Request
 
 _COUNT, _RATE = bounded(int, 1), bounded(float, 1e-12)
 _LOOP = {
@@ -192,7 +192,7 @@ def _given(kind: Any, args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _request(args: argparse.Namespace) -> "Request":
-    from bids_app.workflows.training_inputs import Request
+    from bids_app.training.cohort import Request
 
     return Request(
         selection=selection_of(args),
@@ -203,20 +203,20 @@ def _request(args: argparse.Namespace) -> "Request":
 
 
 def run_training(args: argparse.Namespace) -> int:
-    from bids_app.workflows.training import CardOptions, train_model
+    from bids_app.training.workflow import CardOptions, train_model
 
     train_model(_request(args), CardOptions(**_given(CardOptions, args)), progress_bar)
     return 0
 
 
 def run_evaluation(args: argparse.Namespace) -> int:
+    from bids_app.families.boldcast.evaluation import evaluate_forecast_model, evaluate_forecasts
     from bids_app.models.folder import read_card
     from bids_app.models.registry import family_class
-    from bids_app.workflows.comparisons import family_of
-    from bids_app.workflows.evaluation import Protocol, evaluate
-    from bids_app.workflows.external_evaluation import evaluate_model
-    from bids_app.workflows.forecast_evaluation import evaluate_forecast_model, evaluate_forecasts
-    from bids_app.workflows.unlabelled_evaluation import evaluate_unlabelled
+    from bids_app.training.comparisons import family_of
+    from bids_app.training.evaluation import Protocol, evaluate
+    from bids_app.training.external_evaluation import evaluate_model
+    from bids_app.training.unlabelled_evaluation import evaluate_unlabelled
 
     request, protocol = _request(args), Protocol(**_given(Protocol, args))
     family = family_class(read_card(args.model).family if args.model else family_of(request))

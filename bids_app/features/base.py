@@ -1,14 +1,16 @@
 """What every optional feature offers to the participant level."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar
+from pkgutil import resolve_name
+from typing import Any, ClassVar
 
 import pandas as pd
 from markupsafe import Markup
 
+from bids_app.errors import InputError, did_you_mean
 from bids_app.inputs.extracted import ExtractedRun
 from bids_app.inputs.layout import Dataset
 from bids_app.inputs.listing import RunFiles
@@ -16,6 +18,8 @@ from bids_app.measures import Output
 from bids_app.references import Methods
 from bids_app.signals.bands import BandedRun
 from bids_app.store.stored import StoredRun
+
+# MERGED: What every optional feature offers to the participant level.
 
 
 @dataclass(frozen=True)
@@ -79,3 +83,34 @@ class Feature(ABC):
     def report_section(self, run: StoredRun) -> Markup | None:
         """Its own section of a participant's report, in place of one for each of its measures."""
         return None
+
+
+# MERGED: The optional features by name. Each is imported only when it is asked for.
+
+ALWAYS = ("spectrum", "correlation")
+FEATURES = {
+    "trials": "bids_app.features.trials.feature:Trials",
+    "regional": "bids_app.features.regional.feature:Regional",
+    "voxels": "bids_app.features.voxels.feature:VoxelSeries",
+}
+
+# By the name of a feature, the settings in which it departs from its defaults.
+Settings = Mapping[str, Mapping[str, Any]]
+
+
+def choose_features(words: Iterable[str], settings: Settings) -> dict[str, Feature]:
+    """The optional features that `words` name, in any case, with or without commas."""
+    names = {name.lower() for word in words for name in word.replace(",", " ").split()}
+    known = [*ALWAYS, *FEATURES]
+    if unknown := sorted(names.difference(known)):
+        raise InputError(
+            f"Unknown feature '{unknown[0]}'.{did_you_mean(unknown[0], known)} "
+            f"--features takes {', '.join(known)}."
+        )
+    return make_features({name: settings.get(name, {}) for name in names})
+
+
+def make_features(settings: Settings) -> dict[str, Feature]:
+    """Each feature that `settings` names, as those of a record do."""
+    homes = {name: home for name, home in FEATURES.items() if name in settings}
+    return {name: resolve_name(home)(**settings[name]) for name, home in homes.items()}

@@ -8,8 +8,7 @@ import pandas as pd
 from scipy.special import chdtri
 
 from bids_app.atlases.parcels import Parcels
-from bids_app.atlases.volume import MeanImage
-from bids_app.atlases.voxels import Voxels
+from bids_app.atlases.volume import MeanImage, Voxels
 from bids_app.errors import InputError
 from bids_app.signals.denoise import kept_span
 from bids_app.signals.parcels import ParcelMeans

@@ -8,11 +8,10 @@ from typing import Any
 from bids_app.atlases.catalogue import Atlas
 from bids_app.atlases.cifti import CiftiAtlas, open_dtseries
 from bids_app.errors import InputError
-from bids_app.inputs.confounds import Confounds
+from bids_app.inputs.confounds import Confounds, Strategy
 from bids_app.inputs.extracted import ExtractedRun, Timeline, voxel_size_of
 from bids_app.inputs.listing import RunFiles
 from bids_app.inputs.sidecars import missing_repetition_time, read_metadata
-from bids_app.inputs.strategies import Strategy
 from bids_app.io.checksums import Checksum
 from bids_app.io.limits import check_repetition_time
 from bids_app.io.nifti import header_repetition_time, open_image

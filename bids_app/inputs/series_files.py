@@ -14,10 +14,11 @@ from bids_app.inputs.series_columns import as_in_atlas, counts_time, in_atlas_or
 from bids_app.inputs.series_tools import (
     dpabi_columns,
     read_conn,
+    read_mat,
+    read_npy,
     read_ptseries,
     read_roistats,
 )
-from bids_app.io.arrays import read_mat, read_npy
 from bids_app.io.cells import Rows, split_text
 from bids_app.io.limits import MAX_VOLUMES, refuse_above
 from bids_app.io.numbers import numbers_of

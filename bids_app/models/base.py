@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from bids_app.errors import InputError
 from bids_app.measures import Output
-from bids_app.models import plausibility
+from bids_app.models import scope as plausibility
 from bids_app.models.folder import ModelCard
 from bids_app.models.inference import Inference, Origin, Prediction, RunData
 from bids_app.models.recipe import Ablation, Recipe

@@ -8,8 +8,7 @@ from typing import Any
 
 from bids_app.errors import InputError, did_you_mean
 from bids_app.io.atomic import write_json
-from bids_app.io.folders import holds_result, publishing
-from bids_app.io.locks import taking_turn
+from bids_app.io.folders import holds_result, publishing, taking_turn
 
 FORMAT_VERSION = 1
 DEFAULT_MODEL = "portable"

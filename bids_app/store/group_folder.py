@@ -1,31 +1,103 @@
 """The folder of one group analysis: writing it so that it appears whole, and reading it."""
 
 import re
+import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from isal import igzip
 
 from bids_app.atlases.anatomy import describe_parcels, with_anatomy
 from bids_app.atlases.parcels import Parcels, read_written_parcels
 from bids_app.errors import InputError
 from bids_app.io.atomic import write_json
-from bids_app.io.folders import files_in, listed_files, publishing
-from bids_app.io.locks import locked
-from bids_app.io.tables import read_json, read_written_table, write_table
+from bids_app.io.folders import files_in, listed_files, locked, publishing
+from bids_app.io.tables import header_line, read_json, read_written_table, spell_rows, write_table
 from bids_app.measures import Measure
 from bids_app.stats.corrected import STATISTICS
-from bids_app.store.compressed_tables import CompressedTables
 from bids_app.store.outputs import read_values, write_matrices
 from bids_app.store.record import FORMAT_VERSION, check_format, with_tuples
 from bids_app.version import __version__
+
+# MERGED: A group analysis's tables with a row for every edge, which go to disk as they are made.
+
+_ENDS = ("source", "target")
+_ROWS_AT_ONCE = 16384
+
+
+class CompressedTables:
+    """Each addition is a gzip member of its own, so files can be joined as they are.
+
+    `places` is the table of parcels. If it has their `anatomy`, each row ends in that of its ends.
+    """
+
+    def __init__(self, folder: Path, places: pd.DataFrame, suffix: str = "") -> None:
+        self._folder, self._places, self._suffix = folder, places, suffix
+        self._columns: dict[str, Sequence[str]] = {}
+        self._anatomy: dict[str, str] | None = None
+        if "anatomy" in places:
+            self._anatomy = places.set_index("name")["anatomy"].dropna().to_dict()
+
+    def start(self, name: str, columns: Sequence[str]) -> None:
+        """Write the header, unless it is there already or this is a `part`."""
+        if name not in self._columns and not self._suffix:
+            places = [] if self._anatomy is None else [f"{end}_anatomy" for end in _ENDS]
+            self._append(name, header_line([*columns, *places]).encode())
+        self._columns[name] = columns
+
+    def add(self, name: str, table: pd.DataFrame, keys: Mapping[str, str]) -> None:
+        """`table` has a `source`, a `target` and then numbers. The `keys` stand before them."""
+        self.start(name, [*keys, *table])
+        # Each row's text, in pieces: keys, both ends, numbers, both places and the line's end.
+        pieces = np.empty((len(table), 7), dtype=object)
+        pieces[:] = [b"".join(_cell(value) + b"\t" for value in keys.values()), *[b""] * 5, b"\n"]
+        for number, end in enumerate(table[end].astype("category").cat for end in _ENDS):
+            names, codes = [*end.categories, ""], end.codes.to_numpy()
+            pieces[:, 1 + number] = np.array([_cell(n) + b"\t" for n in names], object)[codes]
+            if self._anatomy is not None:
+                anatomy = {} if keys.get("unit") == "network pair" else self._anatomy
+                places = [b"\t" + _cell(anatomy.get(n, "")) for n in names]
+                pieces[:, 4 + number] = np.array(places, object)[codes]
+        numbers = table.iloc[:, len(_ENDS) :].to_numpy(float)
+        for start in range(0, len(table), _ROWS_AT_ONCE):
+            some = pieces[start : start + _ROWS_AT_ONCE].ravel().tolist()
+            some[3::7] = spell_rows(numbers[start : start + _ROWS_AT_ONCE])
+            self._append(name, b"".join(some))
+
+    def part(self, number: int) -> "CompressedTables":
+        """One with files of its own, until `absorb` appends them to ours."""
+        return CompressedTables(self._folder, self._places, f".part{number}")
+
+    def absorb(self, part: "CompressedTables") -> None:
+        for name, columns in part._columns.items():
+            self.start(name, columns)
+            if part._path(name).exists():
+                with part._path(name).open("rb") as rows, self._path(name).open("ab") as file:
+                    shutil.copyfileobj(rows, file)
+                part._path(name).unlink()
+
+    def _path(self, name: str) -> Path:
+        return self._folder / f"{name}{self._suffix}"
+
+    def _append(self, name: str, text: bytes) -> None:
+        with self._path(name).open("ab") as file:
+            file.write(igzip.compress(text, compresslevel=1, mtime=0))
+
+
+@cache
+def _cell(text: str) -> bytes:
+    return header_line([text or "n/a"]).removesuffix("\n").encode()
+
+
+# MERGED: The folder of one group analysis: writing it so that it appears whole, and reading it.
 
 RECORD, REPORT, EDGES, ATLAS = "analysis.json", "report.html", "edges.tsv.gz", "atlas_dseg.tsv"
 # The table of the parcel at each vertex of the cortex.

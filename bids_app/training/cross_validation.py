@@ -1,32 +1,122 @@
 """Out-of-fold scores of models and baselines, all on the same folds."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
+from bids_app.io.atomic import write_json
+from bids_app.measures import Output
 from bids_app.models.base import Model
 from bids_app.models.recipe import Recipe
 from bids_app.models.threads import usual_numpy_threads
-from bids_app.training.fits import keep_fits
 from bids_app.training.methods import MODEL
-from bids_app.training.samples import Prepared, Sample, scored_together
-from bids_app.training.scores import (
-    KeepExplanation,
-    Row,
-    Step,
-    run_steps,
-    score_row,
-    score_table,
-)
+from bids_app.training.samples import Prepared, Sample, digest, scored_together
 from bids_app.training.splits import People
 from bids_app.training.stages import TrainingJob, no_bar, pretrain, train
 from bids_app.training.validation import Validation
+
+# MERGED: The table of scores, and sharing out the work that fills it.
+
+Row = dict[str, Any]
+# One piece of work, such as a fold. It is given a folder of its own.
+Step = Callable[[Path], list[Row]]
+KeepExplanation = Callable[[Sample, Output], None]
+_NUMBERS = ["score", "threshold", "inner_mean", "inner_sd", "inner_r"]
+
+
+def score_row(sample: Sample, method: str, score: float | None, inner: Validation | None) -> Row:
+    row: Row = {"input": sample.source.name, "method": method, "run": sample.name}
+    row |= {"label": sample.origin.participant, "score": score}
+    if inner:
+        row |= {"threshold": inner.threshold, "inner_mean": inner.mean}
+        row |= {"inner_sd": inner.sd, "inner_r": inner.r}
+    return row
+
+
+def run_steps(steps: Sequence[Step], job: TrainingJob, title: str) -> list[Row]:
+    """The rows of all steps. The processes take whole steps, and none is done twice."""
+    folder = job.work / title.lower().replace(" ", "-")
+    results = [folder / str(number) / "scores.json" for number in range(len(steps))]
+    mine = job.processes.share(list(zip(steps, results, strict=True)))
+    with job.bars(title) as progress:
+        for done, (step, result) in enumerate(mine):
+            progress(done, len(mine))
+            if not result.exists():
+                write_json(result, step(result.parent))
+        progress(len(mine), len(mine))
+    job.processes.wait()
+    return [row for result in results for row in json.loads(result.read_text())]
+
+
+def score_table(rows: Iterable[Row], people: People, folds: pd.Series) -> pd.DataFrame:
+    """A row for each input, method and run, as in `scores.tsv`."""
+    table = pd.DataFrame(rows, columns=["input", "method", "label", "run", *_NUMBERS])
+    labels = table.pop("label")
+    table.insert(2, "participant_id", "sub-" + labels)
+    table.insert(4, "fold", folds[labels].to_numpy() + 1)
+    table.insert(5, "target", people.table["target"][labels].to_numpy())
+    return table.astype(dict.fromkeys(_NUMBERS, float))
+
+
+# MERGED: How well a model fits unseen people's other data, for the families that can tell.
+
+_FOLDER = "fits"
+_COLUMNS = ["input", "method", "metric", "participant_id", "value"]
+
+
+def keep_fits(work: Path, name: str, model: Model, tested: Prepared) -> None:
+    """Note each tested person's values. Only the main model brings its simpler methods along."""
+    if model.fit_metric is None:
+        return
+    by_person, rows = defaultdict(list), []
+    for row, sample in enumerate(tested.samples):
+        by_person[sample.source.name, sample.origin.participant].append(row)
+    for (source, label), own in by_person.items():
+        values = model.fit_to_other_data(tested.only(own))
+        for method, value in values.items() if name == MODEL else [(name, values[MODEL])]:
+            rows.append([source, method, model.fit_metric, f"sub-{label}", value])
+    write_json(work / _FOLDER / f"{digest(name, list(by_person))}.json", rows)
+
+
+def read_fits(work: Path) -> pd.DataFrame:
+    """A row for each input, method and person, as in `fits.tsv`."""
+    files = (work / _FOLDER).glob("[!.]*.json")
+    rows = [row for file in files for row in json.loads(file.read_bytes())]
+    rows.sort(key=lambda row: (row[0], row[1] != MODEL, row[1:4]))
+    return pd.DataFrame(rows, columns=_COLUMNS)
+
+
+def summarise_fits(fits: pd.DataFrame) -> pd.DataFrame:
+    """Rows of `metrics.tsv`: means over people, and the model's paired lead, with t intervals."""
+    rows = []
+    for (source, metric), table in fits.groupby(["input", "metric"], sort=False):
+        by_method = table.pivot(index="participant_id", columns="method", values="value")
+        for method in table["method"].unique():
+            values = by_method[method]
+            row = {"input": source, "method": method, "n": values.count(), "metric": metric}
+            row["value"], row["low"], row["high"] = _mean(values)
+            compared = method != MODEL and MODEL in by_method
+            lead = _mean(by_method[MODEL] - values) if compared else (np.nan,) * 3
+            row["difference"], row["difference_low"], row["difference_high"] = lead
+            rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def _mean(values: pd.Series) -> tuple[float, ...]:
+    margin = stdtrit(values.count() - 1, 0.975) * values.sem()
+    return values.mean(), values.mean() - margin, values.mean() + margin
+
+
+# MERGED: Out-of-fold scores of models and baselines, all on the same folds.
 
 
 class Predictor(Protocol):

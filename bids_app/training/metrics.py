@@ -9,7 +9,6 @@ import pandas as pd
 from scipy.stats import rankdata
 from sklearn import metrics as sklearn_metrics
 
-from bids_app.cohort.acquisition import TITLES
 from bids_app.stats.accuracy import (
     CHANCE,
     CROSS_VALIDATION_WIDENING,
@@ -18,6 +17,7 @@ from bids_app.stats.accuracy import (
     resample,
 )
 from bids_app.stats.clusters import less_cluster_means
+from bids_app.store.acquisition import TITLES
 from bids_app.training.methods import MODEL, SITES
 from bids_app.training.splits import People
 

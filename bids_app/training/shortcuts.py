@@ -10,12 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bids_app.cohort import acquisition
-from bids_app.cohort.acquisition import TITLES
 from bids_app.errors import InputError
 from bids_app.signals.signature import same_scans
 from bids_app.stats.design import MIN_PER_LEVEL, Term, build_design
 from bids_app.stats.imbalance import clear_slopes
+from bids_app.store import acquisition
+from bids_app.store.acquisition import TITLES
 from bids_app.store.stored import StoredRun
 from bids_app.training.samples import Sample
 from bids_app.training.splits import People

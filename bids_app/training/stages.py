@@ -1,25 +1,70 @@
 """Pretraining and training one model: which runs its stages get, and what its card says."""
 
+import logging
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import nn
 
+from bids_app.errors import InputError
 from bids_app.models.base import Model
-from bids_app.models.plausibility import typical_correlation
 from bids_app.models.recipe import Recipe
-from bids_app.models.scope import describe_scope
+from bids_app.models.scope import describe_scope, typical_correlation
 from bids_app.models.training_set import Stage, TrainingSet
-from bids_app.training.layers import count_undertrained
 from bids_app.training.loop import optimise
 from bids_app.training.processes import ProcessGroup
 from bids_app.training.samples import Prepared, Progress
 from bids_app.training.splits import People, hold_out
 from bids_app.training.validation import Validation
+
+# MERGED: Each layer's power-law exponent, the paper's guide to when pretraining may stop.
+
+# The eigenvalues of a layer that is still near its random start fall off faster than this.
+UNDERTRAINED = 6.0
+_SMALLEST_SIDE = 32
+
+
+def require_weightwatcher() -> ModuleType:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            import weightwatcher
+    except ImportError:
+        raise InputError(
+            "Power-law exponents need weightwatcher: pip install weightwatcher."
+        ) from None
+    logging.getLogger("weightwatcher").setLevel(logging.ERROR)
+    return weightwatcher
+
+
+def layer_exponents(network: nn.Module) -> dict[str, float]:
+    """The exponent of each weight matrix that is large enough for a fit."""
+    weightwatcher, exponents = require_weightwatcher(), {}
+    for name, weight in network.named_parameters():
+        if weight.ndim == 2 and min(weight.shape) >= _SMALLEST_SIDE and name.endswith("weight"):
+            # Alone in a plain layer, the matrix is found whichever module holds it.
+            layer = nn.Linear(1, 1, bias=False)
+            layer.weight = nn.Parameter(weight.detach().cpu())
+            with warnings.catch_warnings(action="ignore"):
+                details = weightwatcher.WeightWatcher(model=nn.Sequential(layer)).analyze()
+            if np.isfinite(alpha := float(details["alpha"].iloc[0])):
+                exponents[name] = round(alpha, 2)
+    return exponents
+
+
+def count_undertrained(network: nn.Module) -> dict[str, float]:
+    """How many layers are still undertrained, for an epoch's line in the history."""
+    exponents = layer_exponents(network).values()
+    return {"undertrained_layers": sum(alpha > UNDERTRAINED for alpha in exponents)}
+
+
+# MERGED: Pretraining and training one model: which runs its stages get, and what its card says.
 
 ProgressBars = Callable[[str], AbstractContextManager[Progress]]
 # The mean correlation has long settled at this many runs.

@@ -79,7 +79,7 @@ def test_the_documented_plugin_file_sends_each_run_to_slurm(cluster, reference, 
 
 
 def test_a_job_takes_only_the_cores_that_it_was_given(cluster, tmp_path):
-    code = "from bids_app.cli.parser import build_parser as b; print(b().get_default('nprocs'))"
+    code = "from bids_app.inputs.options import Execution; print(Execution().cores)"
     log = tmp_path / "cores.log"
     run("sbatch", "--cpus-per-task=1", f"--output={log}", f'--wrap=python -c "{code}"')
     cluster.wait()

@@ -26,7 +26,7 @@ from tests.trainees import IDS, QUICK, tools
 BOTH = pytest.mark.parametrize("engine", ["docker", "apptainer"], indirect=True)
 STARTUP_CHECK = """
 import os, sys
-import bids_app.workflows.one_run, bids_app.workflows.participant
+import bids_app.participant.run, bids_app.participant.workflow
 sources = [m for m in list(sys.modules.values()) if isinstance(vars(m).get("__cached__"), str)]
 assert not [m.__name__ for m in sources if not os.path.exists(m.__cached__)]
 """

@@ -37,5 +37,5 @@ def test_the_demo_runs(programs, tmp_path, system):
 
 def test_the_cortex_figure_is_drawn(programs):
     """No demo's atlas has to be projected onto the surface."""
-    tests = "tests/atlases/test_cortex.py", "tests/workflows/test_group_cortex.py"
+    tests = "tests/atlases/test_cortex.py", "tests/group/test_cortex.py"
     run(programs / "pytest", *tests, cwd=ROOT, env=ENVIRONMENT)

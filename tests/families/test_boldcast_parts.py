@@ -13,10 +13,10 @@ from sklearn.linear_model import Ridge
 
 from bids_app.errors import InputError
 from bids_app.families.boldcast.batches import Histories, Windows, cut_window
-from bids_app.families.boldcast.graph import LOSSES, shared_target
 from bids_app.families.boldcast.linear import Autoregression, Transitions
 from bids_app.families.boldcast.metrics import six_metrics
 from bids_app.families.boldcast.model import BoldCast
+from bids_app.families.boldcast.network import LOSSES, shared_target
 from bids_app.families.boldcast.windows import cut_history, history_ends
 from bids_app.models.registry import load_model, save_model
 from tests.families.cases import untrained

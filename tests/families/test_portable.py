@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy import linalg, signal, special
 
-from bids_app.families.mbbn.portable import anchors
+from bids_app.families.mbbn.portable import readout as anchors
 from bids_app.families.mbbn.portable.readout import TangentReadout
 from bids_app.models.registry import load_model
 from bids_app.signals.bands import band_run

@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.networks_accuracy import against_planted
-from bids_app.cli import networks_demo
 from bids_app.errors import InputError
-from bids_app.examples.network_simulation import Brain, parcel_name
+from bids_app.families.psnet import demo as networks_demo
+from bids_app.families.psnet.demo import Brain, parcel_name
 from bids_app.models.registry import load_model
 from bids_app.models.training_set import TrainingSet
 from bids_app.store.stored import find_stored
@@ -25,6 +24,7 @@ from tests.families.cases import Case, write_resting_series
 from tests.reports.citations import read_citation
 from tests.trainees import ORIGIN, make_run, planted_series, prepare, tools
 from tests.validator import assert_valid_bids
+from validation.networks_accuracy import against_planted
 
 QUICK = ("--epoch-size", 1, "--epochs", 1, "--set", "networks=3")
 MEASURES = ("network", "networkloading", "networksize", "networkcorrelation", "cohortnetwork")

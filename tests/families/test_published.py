@@ -8,8 +8,8 @@ from nitime.timeseries import TimeSeries
 from scipy import optimize, signal, stats
 
 from bids_app.errors import InputError
-from bids_app.families.mbbn.masking import Mask
-from bids_app.families.mbbn.published.knees import published_knees
+from bids_app.families.mbbn.base import Mask
+from bids_app.families.mbbn.published.bands import published_knees
 from bids_app.families.mbbn.published.model import Published
 from bids_app.models.base import CohortShape
 from bids_app.models.inference import Origin

@@ -11,11 +11,10 @@ from sklearn.metrics import roc_auc_score
 
 from bids_app import atlas_parcels
 from bids_app.errors import InputError
-from bids_app.examples.tiny_encoder import write_tiny_encoder
-from bids_app.families.rtgmff import tokens
-from bids_app.families.rtgmff.encoder import haar
-from bids_app.families.rtgmff.layout import paint_layout
+from bids_app.families.rtgmff import cohort as tokens
+from bids_app.families.rtgmff.demo import write_tiny_encoder
 from bids_app.families.rtgmff.model import Rtgmff
+from bids_app.families.rtgmff.network import haar, paint_layout
 from bids_app.families.rtgmff.reference import Reference
 from bids_app.features.regional.description import PARCEL_MEANS, VOXELS, table_measure
 from bids_app.measures import Output

@@ -7,15 +7,19 @@ import pandas as pd
 import pytest
 import torch
 
-from bids_app.cli import trials_demo
 from bids_app.errors import InputError
-from bids_app.examples import task_simulation
-from bids_app.examples.task_simulation import PLANTED_REGION, REGIONS, SECONDS, simulate_person
+from bids_app.families.trial_transformer import demo as task_simulation
+from bids_app.families.trial_transformer import demo as trials_demo
 from bids_app.families.trial_transformer import tokens
-from bids_app.families.trial_transformer.augmentation import smote
-from bids_app.families.trial_transformer.cohort import betas_for_model, how_made
+from bids_app.families.trial_transformer.demo import (
+    PLANTED_REGION,
+    REGIONS,
+    SECONDS,
+    simulate_person,
+)
 from bids_app.families.trial_transformer.model import TrialInput, TrialTransformer
 from bids_app.families.trial_transformer.network import TrialEncoder
+from bids_app.families.trial_transformer.tokens import betas_for_model, how_made, smote
 from bids_app.models.folder import ModelCard
 from bids_app.models.recipe import Recipe
 from bids_app.models.registry import load_model

@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 from scipy import ndimage, signal, stats
 
-from bids_app.atlases.voxels import mask_indices
+from bids_app.atlases.volume import mask_indices
 from bids_app.features.regional import values as module
-from bids_app.features.regional.bands import KEYS, MAPS, choose_bins
-from bids_app.features.regional.homogeneity import centred_ranks
+from bids_app.features.regional.description import KEYS, MAPS, choose_bins
 from bids_app.features.regional.neighbours import voxel_neighbours
-from bids_app.features.regional.values import regional_values
+from bids_app.features.regional.values import centred_ranks, regional_values
 from tests.builders import make_confounds
 from tests.regional import plain_measures
 

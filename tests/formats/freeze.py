@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 import bids_app
-from bids_app.examples.tiny_encoder import write_tiny_encoder
+from bids_app.families.rtgmff.demo import write_tiny_encoder
 from tests.builders import MOTION, mbbn, save_image, write_run, write_series, write_tsv
 from tests.formats.simulated import brain_like_series
 from tests.tasks import planted

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 from bids_app.errors import InputError
-from bids_app.inputs.confounds import Confounds
+from bids_app.inputs.confounds import Confounds, choose_strategy
 from bids_app.inputs.extracted import Timeline
-from bids_app.inputs.strategies import choose_strategy
 from bids_app.store.stored import find_stored
 from tests.builders import (
     EXPANSIONS,

@@ -6,7 +6,7 @@ import pytest
 
 from bids_app.errors import InputError
 from bids_app.inputs.layout import open_dataset
-from bids_app.inputs.raw_side import RawSide
+from bids_app.inputs.listing import RawSide
 from bids_app.io.names import Name
 from bids_app.store.stored import find_stored
 from tests.builders import SPACE, mbbn, touch, write_json, write_run, write_series, write_tsv

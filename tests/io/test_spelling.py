@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 
 from bids_app.io import tables
-from bids_app.io.spelling import spell_rows
+from bids_app.io.tables import spell_rows
 
 
 def test_numbers_keep_the_nine_digits_of_pythons_formatting():

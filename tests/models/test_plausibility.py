@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bids_app
-from bids_app.models.plausibility import likeness, typical_correlation
+from bids_app.models.scope import likeness, typical_correlation
 from tests.formats.simulated import brain_like_series
 from tests.trainees import GRID, make_run
 

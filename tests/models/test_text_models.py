@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from bids_app.errors import InputError
-from bids_app.examples.tiny_encoder import write_tiny_encoder
+from bids_app.families.rtgmff.demo import write_tiny_encoder
 from bids_app.models import text_models
 from bids_app.models.text_models import embed_phrases, load_text_model
 from tests.trainees import tools

@@ -1,10 +1,10 @@
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from bids_app.io.progress import no_progress
 from bids_app.models.recipe import Recipe
 from bids_app.models.threads import usual_numpy_threads
-from bids_app.workflows.progress import no_progress
-from bids_app.workflows.training_inputs import Request
-from bids_app.workflows.training_job import open_job
+from bids_app.training.cohort import Request
+from bids_app.training.job import open_job
 
 
 def threads(kind):

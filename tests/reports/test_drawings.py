@@ -18,8 +18,8 @@ from bids_app.reports.drawings.lettering import shortened, spread, width_of, wra
 from bids_app.reports.drawings.matrices import draw_matrices
 from bids_app.reports.drawings.scores import draw_curves
 from bids_app.reports.page import UP
-from bids_app.reports.slices import draw_slices
-from bids_app.reports.svg_charts import DIVERGING, SHADES, Colours
+from bids_app.reports.participant.charts import DIVERGING, SHADES, Colours
+from bids_app.reports.participant.sections import draw_slices
 from tests.cohorts import make_parcels
 
 

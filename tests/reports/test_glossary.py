@@ -1,6 +1,6 @@
 from collections import Counter
 
-from bids_app.reports.glossary import all_terms, terms_in
+from bids_app.reports.page import all_terms, terms_in
 
 
 def names(html):

@@ -10,7 +10,7 @@ from pybtex.database import parse_file
 
 from bids_app.references import Methods, Reference, as_subject, in_text
 from bids_app.reports.citation import write_citation
-from bids_app.reports.participant_methods import describe_runs
+from bids_app.reports.participant.methods import describe_runs
 from tests import builders
 from tests.builders import NAMES, make_series, mbbn, only, write_series
 from tests.reports.citations import read_citation

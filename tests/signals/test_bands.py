@@ -6,7 +6,7 @@ from nitime.analysis import FilterAnalyzer
 from nitime.timeseries import TimeSeries
 
 from bids_app.errors import InputError
-from bids_app.families.mbbn.published.filters import FILTERS
+from bids_app.families.mbbn.published.bands import FILTERS
 from bids_app.signals.bands import band_run, split_bands
 from bids_app.signals.run import Run
 

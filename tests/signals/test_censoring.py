@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import fft, signal
 
-from bids_app.families.mbbn.portable.attention import BandAttention
+from bids_app.families.mbbn.portable.network import BandAttention
 from bids_app.signals.bands import band_gains, band_run, split_bands
 from bids_app.signals.connectivity import correlations
 from bids_app.signals.denoise import interpolate_censored

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from benchmarks.spectra import bent
 from bids_app.signals.curves import RAMP, Shape, Target, curve, fit_smooth, fit_spline
+from validation.spectra import bent
 
 FREQUENCIES = np.geomspace(0.01, 0.3, 60)
 LOGS = np.log(FREQUENCIES)

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.spectra import as_run, bent, breathing, censor, ideal, lorentzian, simulate
 from bids_app.errors import InputError
 from bids_app.signals.denoise import cosine_drifts, denoise
 from bids_app.signals.knees import Knees, check_cutoffs, choose_cutoffs, fit_spectrum
+from validation.spectra import as_run, bent, breathing, censor, ideal, lorentzian, simulate
 
 COHORT = (0.057, 0.11)
 NO_KNEES = Knees(None, None, None, None, lowest=0.005, highest=0.25, resolution=0.0025)

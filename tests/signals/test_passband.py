@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
 
-from benchmarks.spectra import (
+from bids_app.errors import InputError
+from bids_app.signals.denoise import interpolate_censored
+from bids_app.signals.knees import check_cutoffs, choose_cutoffs, fit_spectrum
+from validation.spectra import (
     as_run,
     bent,
     breathing,
@@ -11,9 +14,6 @@ from benchmarks.spectra import (
     lorentzian,
     simulate,
 )
-from bids_app.errors import InputError
-from bids_app.signals.denoise import interpolate_censored
-from bids_app.signals.knees import check_cutoffs, choose_cutoffs, fit_spectrum
 
 SCANS = [(0.8, 600), (2.0, 200), (3.0, 120)]
 

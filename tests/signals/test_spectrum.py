@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import signal, stats
 
-from benchmarks.spectra import as_run, censor, lorentzian, simulate
 from bids_app.signals.denoise import cosine_drifts, denoise
 from bids_app.signals.spectrum import measure_spectrum
+from validation.spectra import as_run, censor, lorentzian, simulate
 
 
 @pytest.mark.parametrize("volumes", [150, 151])

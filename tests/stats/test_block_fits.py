@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 
-from bids_app.stats.block_fits import analyse_matrices
 from bids_app.stats.design import Term, build_design
 from bids_app.stats.edges import Edges
-from bids_app.stats.edgewise import Models
+from bids_app.stats.edgewise import Models, analyse_matrices
 
 PEOPLE, EDGES = 40, Edges(6, directed=False)
 

@@ -9,11 +9,10 @@ from scipy import linalg, stats
 from statsmodels.stats import multivariate
 
 from bids_app.stats import terms
-from bids_app.stats.bootstrap import draw_signs
 from bids_app.stats.design import Term, build_design
 from bids_app.stats.equations import solve
 from bids_app.stats.linear import Outcomes, fit, fit_mean
-from bids_app.stats.permutation import NullEdges
+from bids_app.stats.permutation import NullEdges, draw_signs
 
 
 def families(count, outcomes=3):

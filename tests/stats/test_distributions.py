@@ -5,7 +5,7 @@ import statsmodels.api as sm
 from scipy.stats import gaussian_kde, mstats
 
 from bids_app.stats.distributions import DENSITIES, adjusted, describe
-from bids_app.stats.network_counts import count_by_network
+from bids_app.stats.edges import count_by_network
 
 
 def test_quantiles_and_density_equal_scipys():

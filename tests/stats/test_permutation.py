@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bids_app.stats import freedman_lane, permutation
+from bids_app.stats import permutation
+from bids_app.stats import permutation as freedman_lane
 from bids_app.stats.design import Term, build_design
 from bids_app.stats.edges import Edges
 from bids_app.stats.equations import solve

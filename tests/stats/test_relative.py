@@ -1,6 +1,6 @@
 import numpy as np
 
-from bids_app.stats.relative import relative_logs
+from bids_app.stats.scales import relative_logs
 
 
 def test_units_missing_parcels_and_a_local_effect_move_no_other_parcel():

@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from bids_app.families.baselines.registry import baseline_class
 from bids_app.families.mbbn.recipe import MaskingRecipe
+from bids_app.training.baselines.registry import baseline_class
 from bids_app.training.cross_validation import Candidate, cross_validate
 from bids_app.training.samples import prepare_samples
 from bids_app.training.splits import assign_folds

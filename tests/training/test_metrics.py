@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
-from bids_app.reports.evaluation_findings import compare_methods, lead_means_something
+from bids_app.reports.evaluation.page import compare_methods, lead_means_something
 from bids_app.stats.accuracy import interval, resample
 from bids_app.training.metrics import agreement_table, beats_chance, by_person, metric_table
 from bids_app.training.splits import People

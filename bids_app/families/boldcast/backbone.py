@@ -14,6 +14,8 @@ from bids_app.families.boldcast.description import TINY
 from bids_app.models import dense
 from bids_app.models.text_models import load_text_model, read_text_config, require_transformers
 
+# MERGED: The frozen GPT-2: its first layers, and its embedding of each sentence about time.
+
 DEFAULT_BACKBONE = "openai-community/gpt2"
 _TINY_SHAPE: dict[str, Any] = {"n_embd": 32, "n_head": 2, "n_positions": 128, "vocab_size": 128}
 
@@ -108,3 +110,33 @@ def _tiny_network(layers: int) -> Any:
             if weights.ndim == 2:
                 weights.copy_(torch.from_numpy(rng.normal(0, 0.05, weights.shape)))
     return network
+
+
+# MERGED: A pretrained backbone inside a model, which training neither changes, copies nor saves.
+
+
+class Frozen(nn.Module):
+    """Calls `network`, always in evaluation mode. Gradients pass through it to its input.
+
+    It is no submodule, so its weights are in no `state_dict` or optimiser, and all copies of the
+    model share them. A family's constructor loads it from where its settings say.
+    """
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self._unregistered = (network.eval().requires_grad_(False),)
+
+    @property
+    def network(self) -> nn.Module:
+        return self._unregistered[0]
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.network(*args, **kwargs)
+
+    def _apply(self, fn: Callable[..., Any], recurse: bool = True) -> "Frozen":
+        """This is how `to` reaches a module's tensors."""
+        self.network._apply(fn, recurse)
+        return self
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "Frozen":
+        return self

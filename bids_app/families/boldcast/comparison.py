@@ -8,9 +8,7 @@ import torch
 
 from bids_app.families.boldcast.batches import Histories, Window, Windows, cut_window
 from bids_app.families.boldcast.correlation import CorrelationHead
-from bids_app.families.boldcast.correlation_fit import FEWEST_LATER
-from bids_app.families.boldcast.fitting import forecastable_rows
-from bids_app.families.boldcast.forecaster import Forecaster, feed_back
+from bids_app.families.boldcast.fitting import FEWEST_LATER, fit_to_noise, forecastable_rows
 from bids_app.families.boldcast.metrics import (
     AT_STEP,
     MULTIPLES,
@@ -21,7 +19,7 @@ from bids_app.families.boldcast.metrics import (
     over,
 )
 from bids_app.families.boldcast.model import BoldCast
-from bids_app.families.boldcast.noise import fit_to_noise
+from bids_app.families.boldcast.network import Forecaster, feed_back
 from bids_app.families.boldcast.windows import ForecastInput, Timing, history_ends
 from bids_app.training.methods import MODEL
 

@@ -7,7 +7,7 @@ import torch
 
 from bids_app.families.boldcast.batches import Histories
 from bids_app.families.boldcast.description import FORECAST, FORECAST_ERROR
-from bids_app.families.boldcast.forecaster import Forecaster
+from bids_app.families.boldcast.network import Forecaster
 from bids_app.families.boldcast.windows import (
     LEAST_KNOWN,
     ForecastInput,

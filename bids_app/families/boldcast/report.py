@@ -7,9 +7,16 @@ from markupsafe import Markup
 
 from bids_app.families.boldcast.description import EXPECTED, FORECAST, FORECAST_ERROR
 from bids_app.features.correlation import CORRELATION
-from bids_app.reports.ordering import arrange
 from bids_app.reports.page import render
-from bids_app.reports.svg_charts import DIVERGING, Axis, as_png, between, line, shade
+from bids_app.reports.participant.charts import (
+    DIVERGING,
+    Axis,
+    arrange,
+    as_png,
+    between,
+    line,
+    shade,
+)
 from bids_app.store.stored import StoredRun
 
 _LEFT, _RIGHT, _DRAWN_PARCELS, _TRACE_HEIGHT = 70, 885, 3, 90

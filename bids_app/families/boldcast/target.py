@@ -7,14 +7,14 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from bids_app.families.baselines.tangent import Tangent
 from bids_app.families.boldcast.model import BoldCast
 from bids_app.families.boldcast.outputs import forecast_run, why_no_forecast
 from bids_app.families.boldcast.windows import ForecastInput
 from bids_app.models.ridge import feature_table
 from bids_app.signals.connectivity import correlate_columns
+from bids_app.training.baselines.connectivity import Tangent
+from bids_app.training.cross_validation import Row, score_row
 from bids_app.training.samples import Prepared, Sample
-from bids_app.training.scores import Row, score_row
 from bids_app.training.splits import People
 
 HISTORY, EXTENDED, EXPECTED = "history", "extended series", "expected correlation"

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from bids_app.atlases.voxels import DSCALAR
-from bids_app.families.psnet import description, fnl
+from bids_app.atlases.volume import DSCALAR
+from bids_app.families.psnet import description
+from bids_app.families.psnet import network as fnl
 from bids_app.families.psnet.fitting import Part, two_parts
 from bids_app.families.psnet.locations import NetworkInput
 from bids_app.families.psnet.network import Network

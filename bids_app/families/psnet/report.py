@@ -5,12 +5,11 @@ import numpy as np
 from markupsafe import Markup
 
 from bids_app.atlases.parcels import Parcels
-from bids_app.atlases.voxels import DSCALAR
+from bids_app.atlases.volume import DSCALAR
 from bids_app.families.psnet.description import COHORT_MAPS, IMAGE, MAPS, SIZES
-from bids_app.reports.ordering import arrange
 from bids_app.reports.page import render
-from bids_app.reports.parcel_dots import parcel_dots
-from bids_app.reports.svg_charts import HEAT, as_png, shade
+from bids_app.reports.participant.charts import HEAT, arrange, as_png, shade
+from bids_app.reports.participant.sections import parcel_dots
 from bids_app.store.stored import StoredRun
 
 

@@ -1,7 +1,7 @@
 """RTGMFF as a family of models."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -12,15 +12,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from bids_app.errors import InputError
-from bids_app.families.rtgmff import tokens
+from bids_app.families.rtgmff import cohort as tokens
 from bids_app.families.rtgmff.cohort import RegionalRun, TrainingCohort
-from bids_app.families.rtgmff.description import describe_method
-from bids_app.families.rtgmff.encoder import PictureEncoder
-from bids_app.families.rtgmff.head import Head
-from bids_app.families.rtgmff.layout import least_side, paint_layout
+from bids_app.families.rtgmff.network import Head, PictureEncoder, least_side, paint_layout
 from bids_app.families.rtgmff.reference import measured_values
-from bids_app.features.regional.bands import MAPS
-from bids_app.features.regional.description import NAME, SOURCES
+from bids_app.features.regional.description import MAPS, NAME, SOURCES
 from bids_app.models.base import CohortShape
 from bids_app.models.folder import ModelCard
 from bids_app.models.inference import Prediction, RunData
@@ -28,7 +24,54 @@ from bids_app.models.one_atlas import OneAtlasModel
 from bids_app.models.recipe import Ablation, Recipe
 from bids_app.models.text_models import DEFAULT_ENCODER, embed_phrases, find_text_model
 from bids_app.models.training_set import Stage, TrainingSet
-from bids_app.references import Methods
+from bids_app.references import Methods, Reference
+
+# MERGED: RTGMFF for a methods paragraph.
+
+_JIA = Reference(
+    "Jia J, Sun Y, Liu Y, Yang C, Wang C, Qin F, Peng Y, Min W",
+    2025,
+    "RTGMFF: enhanced fMRI-based brain disorder diagnosis via ROI-driven text generation and "
+    "multimodal feature fusion",
+    "arXiv:2509.03214",
+    kind="misc",
+)
+
+
+def describe_method(settings: Mapping[str, Any]) -> Methods:
+    branches = {
+        "wavelets": "a Haar wavelet and selective-scan branch",
+        "transformer": f"a {settings['layers']}-layer transformer",
+    }
+    sentences = [
+        "It is a reimplementation of RTGMFF (Jia et al., 2025). Each parcel's ALFF, fALFF and "
+        "ReHo, as far as known, were scaled within the run, standardised against the training "
+        "cohort, painted on a fixed 2D layout and read by "
+        + " and ".join(text for name, text in branches.items() if settings[name])
+        + "."
+    ]
+    if settings["text"]:
+        text_model = Path(settings["text_model"])
+        sentences.append(
+            "Each parcel's ALFF also became a phrase, embedded by the frozen text model "
+            f"{text_model.name if text_model.is_absolute() else settings['text_model']}."
+        )
+        if settings["centre_regions"]:
+            sentences.append(
+                "Unlike in the paper, each parcel's mean embedding was subtracted, which removes "
+                "its name."
+            )
+        if offset := settings["cosine_offset"]:
+            sentences.append(
+                f"Before the cosine of the alignment loss was taken, {offset:g} was added to every "
+                "element of both embeddings, which makes that loss weaker than the paper's."
+            )
+    if settings["film"]:
+        sentences.append("Age and sex, where known, modulated the features (FiLM).")
+    return Methods(" ".join(sentences), (_JIA,))
+
+
+# MERGED: RTGMFF as a family of models.
 
 _MALE: dict[str | None, float] = {"male": 1, "female": 0}
 

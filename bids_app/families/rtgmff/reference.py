@@ -7,10 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bids_app.features.regional.bands import MAPS
-from bids_app.features.regional.description import NAME
+from bids_app.features.regional.description import MAPS, NAME
 from bids_app.measures import Output
-from bids_app.stats.relative import logarithms, relative_logs
+from bids_app.stats.scales import logarithms, relative_logs
 
 _FURTHEST = 4
 

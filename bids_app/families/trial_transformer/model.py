@@ -1,6 +1,6 @@
 """The family `trial-transformer`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -10,11 +10,14 @@ import torch
 from torch import Tensor
 
 from bids_app.errors import InputError
-from bids_app.families.trial_transformer import description, tokens
-from bids_app.families.trial_transformer.augmentation import smote
-from bids_app.families.trial_transformer.cohort import betas_for_model, describe_cohort
+from bids_app.families.trial_transformer import tokens
 from bids_app.families.trial_transformer.network import TrialEncoder
-from bids_app.families.trial_transformer.tokens import EventBetas
+from bids_app.families.trial_transformer.tokens import (
+    EventBetas,
+    betas_for_model,
+    describe_cohort,
+    smote,
+)
 from bids_app.features.trials.description import FEATURE, TRIALS
 from bids_app.measures import Measure, Output
 from bids_app.models.base import CohortShape
@@ -23,8 +26,74 @@ from bids_app.models.inference import FEATURE_SETTINGS, Prediction, RunData
 from bids_app.models.one_atlas import LEAST_COVERAGE, OneAtlasModel
 from bids_app.models.recipe import Ablation, Recipe
 from bids_app.models.training_set import Stage, TrainingSet
-from bids_app.references import Methods
+from bids_app.references import Methods, Reference, in_text
 from bids_app.signals.run import Run
+
+# MERGED: The family's measures and its methods text.
+
+WITHIN_TRIALS = Measure(
+    "trialattention",
+    "table",
+    ("shares",),
+    "attention within a trial",
+    "For each attention head, the share of a token's attention (rows) that goes to each token of "
+    "its own trial (columns), averaged over trials. It is no evidence of connectivity, and does "
+    "not enter the score.",
+    symmetric=False,
+    shaped_by_labels=True,
+    text_columns=("head", "query"),
+)
+OF_THE_SCORE = Measure(
+    "scoreattention",
+    "table",
+    ("shares",),
+    "attention of the score",
+    "For each attention head (rows), the share of the CLS token's attention to betas that goes to "
+    "each region at each stage of a trial (columns). The score reads the betas through these "
+    "weights alone.",
+    symmetric=False,
+    shaped_by_labels=True,
+    text_columns=("query", "head"),
+)
+
+CHAWLA = Reference(
+    "Chawla NV, Bowyer KW, Hall LO, Kegelmeyer WP",
+    2002,
+    "SMOTE: Synthetic Minority Over-sampling Technique",
+    "Journal of Artificial Intelligence Research",
+    volume="16",
+    pages="321-357",
+    doi="10.1613/jair.953",
+)
+PAPER = Reference(
+    "Anonymous",
+    None,
+    "Modeling neural activity with transformers to predict impulsivity",
+    "Manuscript under double-blind review",
+    kind="misc",
+)
+
+
+def methods(settings: Mapping[str, Any], binary: bool) -> Methods:
+    augmentations, references = [], [PAPER]
+    if settings["noise"]:
+        augmentations.append("Gaussian noise")
+    if settings["smote"] and binary:
+        augmentations.append(f"SMOTE ({in_text(CHAWLA)})")
+        references.append(CHAWLA)
+    augmented = " and ".join(augmentations)
+    return Methods(
+        f"The trial betas of {len(settings['region_names'])} regions, from all of a person's task "
+        "runs (of one session, at the participant level), formed one sequence of tokens, each the "
+        "sum of a value, a region, a position and a "
+        f"condition embedding. A transformer of one layer (width {settings['width']}, "
+        f"{settings['heads']} heads) scored it, after a manuscript ({in_text(PAPER)})."
+        + (f" Its training data were augmented by {augmented}." if augmented else ""),
+        tuple(references),
+    )
+
+
+# MERGED: The family `trial-transformer`.
 
 # The share of training sequences that get noise in each step.
 _NOISY_SHARE = 0.5
@@ -95,7 +164,7 @@ class TrialTransformer(OneAtlasModel[TrialInput]):
         return super().configure(cohort, settings) | describe_cohort(cohort, settings)
 
     def methods(self) -> Methods:
-        return description.methods(self.settings, self.card.task == "binary")
+        return methods(self.settings, self.card.task == "binary")
 
     def prepare(self, data: RunData) -> TrialInput:
         """Events of conditions that the model does not know are left out."""
@@ -137,8 +206,8 @@ class TrialTransformer(OneAtlasModel[TrialInput]):
         present = batch[0].isfinite().reshape(-1, len(names)).any(dim=0)
         shares = (by_token / by_token.sum(dim=-1, keepdim=True)).where(present, torch.nan)
         explanations = [
-            _as_table(description.WITHIN_TRIALS, within, heads, names, names),
-            _as_table(description.OF_THE_SCORE, shares, ["CLS"], heads, names),
+            _as_table(WITHIN_TRIALS, within, heads, names, names),
+            _as_table(OF_THE_SCORE, shares, ["CLS"], heads, names),
         ]
         return Prediction(scores.item(), explanations=explanations)
 

@@ -9,12 +9,23 @@ import numpy as np
 from markupsafe import Markup
 from nibabel.cifti2 import BrainModelAxis
 
-from bids_app.atlases.voxels import Voxels, mask_indices
+from bids_app.atlases.volume import Voxels, mask_indices
 from bids_app.features.base import Context, Feature, FeatureInput
 from bids_app.features.regional import description
-from bids_app.features.regional.bands import HIGHEST_HZ, KEYS, LOWEST_HZ, MAPS, Bins, choose_bins
-from bids_app.features.regional.neighbours import voxel_neighbours
-from bids_app.features.regional.surfaces import find_surfaces, grayordinate_neighbours, lacks_mesh
+from bids_app.features.regional.description import (
+    HIGHEST_HZ,
+    KEYS,
+    LOWEST_HZ,
+    MAPS,
+    Bins,
+    choose_bins,
+)
+from bids_app.features.regional.neighbours import (
+    find_surfaces,
+    grayordinate_neighbours,
+    lacks_mesh,
+    voxel_neighbours,
+)
 from bids_app.features.regional.values import has_unit_variance, regional_values
 from bids_app.inputs.extracted import ExtractedRun, is_standardised
 from bids_app.inputs.layout import Dataset

@@ -9,10 +9,9 @@ from numpy.typing import ArrayLike
 
 from bids_app.atlases.parcels import Parcels
 from bids_app.features.regional.description import NAME, TITLES, VOXELS
-from bids_app.reports.ordering import arrange
 from bids_app.reports.page import render
-from bids_app.reports.parcel_dots import parcel_dots
-from bids_app.reports.svg_charts import HEAT, SHADES, as_png, shade
+from bids_app.reports.participant.charts import HEAT, SHADES, arrange, as_png, shade
+from bids_app.reports.participant.sections import parcel_dots
 from bids_app.store.stored import StoredRun
 
 _SLICES = 7

@@ -7,9 +7,9 @@ from markupsafe import Markup
 
 from bids_app.features.trials import description
 from bids_app.features.trials.betas import in_units
-from bids_app.reports.measure_sections import default_section
 from bids_app.reports.page import render
-from bids_app.reports.svg_charts import GREYS, Axis, as_png, line, shade
+from bids_app.reports.participant.charts import GREYS, Axis, as_png, line, shade
+from bids_app.reports.participant.sections import default_section
 from bids_app.store.stored import StoredRun
 
 _MOST_CONDITIONS = 12

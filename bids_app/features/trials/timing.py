@@ -17,8 +17,7 @@ from urllib.parse import unquote
 
 from bids_app.errors import InputError
 from bids_app.inputs.layout import Dataset
-from bids_app.inputs.listing import RunFiles
-from bids_app.inputs.raw_side import RawSide, files_of_scan
+from bids_app.inputs.listing import RawSide, RunFiles, files_of_scan
 from bids_app.inputs.sidecars import read_metadata
 from bids_app.inputs.xcpd import without_hashes
 from bids_app.io.names import IMAGES, Name

@@ -9,7 +9,7 @@ import numpy as np
 
 from bids_app.reports.drawings.lettering import LINE, SIZE, shortened, width_of
 from bids_app.reports.page import BAND_COLOURS, data_uri
-from bids_app.reports.svg_charts import Axis, Colours
+from bids_app.reports.participant.charts import Axis, Colours
 
 # A journal's page is 180 mm wide, and one of its two columns 88 mm.
 PAGE, COLUMN = 510, 250

@@ -21,7 +21,7 @@ from bids_app.reports.drawings.glass import GlassView
 from bids_app.reports.drawings.lettering import LINE, shortened, spread, width_of, wrapped
 from bids_app.reports.drawings.network_colours import network_colours
 from bids_app.reports.page import DOWN, UP
-from bids_app.reports.svg_charts import Colours
+from bids_app.reports.participant.charts import Colours
 
 # Of more nodes than the first number, only so many as the second are labelled.
 MOST_LABELS, LABELS_OF_MANY = 20, 14

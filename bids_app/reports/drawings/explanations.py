@@ -10,9 +10,8 @@ from bids_app.measures import Output
 from bids_app.reports.drawings.canvas import COLUMN, PAGE, Canvas, Drawing
 from bids_app.reports.drawings.matrices import MOST_NAMED, draw_matrices
 from bids_app.reports.drawings.panels import GAP, NAME_ROW, margin, name_cells, name_rows, panels
-from bids_app.reports.ordering import arrange
 from bids_app.reports.page import DOWN, UP
-from bids_app.reports.svg_charts import DIVERGING, HEAT, Axis, Colours
+from bids_app.reports.participant.charts import DIVERGING, HEAT, Axis, Colours, arrange
 
 MOST_KEYS = 12
 _SCALE = "relative to the panel's own range"

@@ -17,7 +17,7 @@ from bids_app.reports.drawings.canvas import (
 )
 from bids_app.reports.drawings.lettering import LINE, shortened, width_of, wrapped
 from bids_app.reports.page import BAND_COLOURS
-from bids_app.reports.svg_charts import Axis
+from bids_app.reports.participant.charts import Axis
 from bids_app.signals.run import BANDS
 from bids_app.stats.distributions import DENSITIES, FEWEST_SHOWN
 

@@ -9,8 +9,7 @@ from bids_app.atlases.parcels import Parcels
 from bids_app.reports.drawings.canvas import COLUMN, INK, PAGE, Canvas, Drawing
 from bids_app.reports.drawings.network_colours import network_colours
 from bids_app.reports.drawings.panels import GAP, NAME_ROW, margin, name_cells, name_rows, panels
-from bids_app.reports.ordering import arrange
-from bids_app.reports.svg_charts import MISSING_IF_SIGNED, Colours
+from bids_app.reports.participant.charts import MISSING_IF_SIGNED, Colours, arrange
 
 # Up to so many parcels are named one by one.
 MOST_NAMED = 30

@@ -9,7 +9,7 @@ from bids_app.reports.drawings.cortex_views import HEIGHT, WIDTH, CortexView
 from bids_app.reports.drawings.glass import GlassView
 from bids_app.reports.drawings.lettering import LINE, shortened, width_of, wrapped
 from bids_app.reports.page import DOWN, UP, number
-from bids_app.reports.svg_charts import Axis, Colours
+from bids_app.reports.participant.charts import Axis, Colours
 
 # The room of the glass brain that holds what the surface does not show.
 _GLASS = 74

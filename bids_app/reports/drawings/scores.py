@@ -11,7 +11,7 @@ from sklearn.metrics import roc_curve
 from bids_app.reports.drawings.canvas import PAGE, Canvas, Drawing, polyline
 from bids_app.reports.drawings.lettering import shortened
 from bids_app.reports.page import DOWN, UP
-from bids_app.reports.svg_charts import Axis
+from bids_app.reports.participant.charts import Axis
 from bids_app.training.methods import COVARIATES, MODEL, TANGENT
 
 # The main methods' colours and line widths. The others are thin and dashed.

@@ -11,19 +11,17 @@ import torch
 from torch import Tensor, nn
 
 from bids_app.errors import InputError
-from bids_app.families.mbbn.base import MultiBandNet, by_band
-from bids_app.families.mbbn.masking import Mask
-from bids_app.families.mbbn.portable import anchors
-from bids_app.families.mbbn.portable.attention import BandAttention
+from bids_app.families.mbbn.base import Mask, MultiBandNet, by_band
+from bids_app.families.mbbn.portable import readout as anchors
 from bids_app.families.mbbn.portable.description import ATTENTION, ATTRIBUTION, describe_method
-from bids_app.families.mbbn.portable.readout import TangentReadout
-from bids_app.families.mbbn.portable.readout_fit import Reading, fit_readout
-from bids_app.families.mbbn.portable.temporal import (
+from bids_app.families.mbbn.portable.network import (
+    BandAttention,
     TemporalModule,
     on_anchors,
     window_resampling,
     window_starts,
 )
+from bids_app.families.mbbn.portable.readout import Reading, TangentReadout, fit_readout
 from bids_app.families.mbbn.recipe import MaskingRecipe
 from bids_app.measures import Measure
 from bids_app.models.base import CohortShape

@@ -1,10 +1,18 @@
 """How `portable` reads a score from attention logits: on anchors, in tangent space, linearly."""
 
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+from bids_app.models.ridge import feature_table, fit_ridge
+
+# MERGED: How `portable` reads a score from attention logits: on anchors, in tangent space,
+# MERGED: linearly.
 
 
 class _Logarithm(torch.autograd.Function):
@@ -85,3 +93,219 @@ class TangentReadout(nn.Module):
             parts = secant @ (factors * pooled)
             shares = 3 * ((parts + parts.mT) / 2)[:, self.pairs[0], self.pairs[1]] @ weight
         return score, score + shares - shares.mean() - self.band_offsets
+
+
+# MERGED: Anchors: fixed MNI points that stand in for an atlas. Coordinates are (points, 3) in mm.
+
+# Both in units of the distance between neighbouring points, about 18 mm for CC200.
+WIDTH = 0.25
+REACH = 1.4
+# Two tables of one atlas differ by less than this, whichever grid gave their centroids.
+_SAME_ATLAS_MM = 2.5
+
+
+def _distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    squares = (first**2).sum(1)[:, None] + (second**2).sum(1) - 2 * first @ second.T
+    return np.sqrt(np.maximum(squares, 0))
+
+
+def _spacing(points: np.ndarray) -> float:
+    """The median distance to the nearest other point; at least 1 mm."""
+    if len(points) < 2:
+        return 1.0
+    return max(float(np.median(np.partition(_distances(points, points), 1)[:, 1])), 1.0)
+
+
+def placed(points: np.ndarray) -> np.ndarray:
+    """The points that are not NaN."""
+    return points[np.isfinite(points).all(1)]
+
+
+def spread_out(points: np.ndarray, count: int) -> np.ndarray:
+    """At most `count` of the points, each in turn the farthest from those taken before."""
+    if len(points) <= count:
+        return points
+    distances = _distances(points, points)
+    taken = [0]
+    while len(taken) < count:
+        taken.append(int(distances[taken].min(0).argmax()))
+    return points[sorted(taken)]
+
+
+def lie_on(points: np.ndarray, anchors: np.ndarray) -> bool:
+    """Whether the points are the anchors, or some of them, in any order."""
+    return len(points) > 0 and np.mean(_distances(points, anchors).min(1) < _SAME_ATLAS_MM) >= 0.9
+
+
+def pooling(points: np.ndarray, usable: np.ndarray, anchors: np.ndarray) -> np.ndarray:
+    """(anchors, points) float32 weights that carry signals from `points` to the anchors.
+
+    Each anchor draws on its nearest points, which fills the gaps of a coarse atlas, and each point
+    goes to its nearest anchors, which loses nothing of a fine one. A row sums to one, or is zero
+    where the anchor's surroundings have no `usable` point. Points may be NaN.
+
+    With d the distance from anchor a to point p, and s the points' spacing, held between one and
+    two times the anchors'::
+
+        k[a, p] = exp(-(d / (WIDTH s))^2 / 2)
+        w[a, p] = k[a, p] / sum over anchors of k + k[a, p] / sum over points of k,  if d < REACH s
+
+    An anchor is left out if the usable points hold under half of its weight.
+    """
+    weights = np.zeros((len(anchors), len(points)), np.float32)
+    known = np.isfinite(points).all(1)
+    if not (known & usable).any():
+        return weights
+    apart = _spacing(anchors)
+    scale = float(np.clip(_spacing(points[known]), apart, 2 * apart))
+    distances = _distances(anchors, points[known])
+    nearness = np.exp(-0.5 * (distances / (WIDTH * scale)) ** 2) + 1e-300
+    shares = nearness / nearness.sum(0) + nearness / nearness.sum(1, keepdims=True)
+    shares *= distances < REACH * scale
+    found = shares * usable[known]
+    total = found.sum(1, keepdims=True)
+    present = total > shares.sum(1, keepdims=True) / 2
+    weights[:, known] = np.divide(found, total, out=np.zeros_like(found), where=present)
+    return weights
+
+
+def random_atlas(points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Cut the space of an atlas anew, into half to twice as many parcels, and drop a region.
+
+    Returns the new centroids, and the (new, old) share of each old parcel in each new one.
+    """
+    count = max(round(len(points) * 2 ** rng.uniform(-1, 1)), 2)
+    voxels = np.repeat(points, 24, axis=0)
+    voxels = voxels + rng.normal(0, _spacing(points) / 3, voxels.shape)
+    from_hole = np.linalg.norm(voxels - rng.choice(voxels), axis=1)
+    voxels = voxels[from_hole >= np.quantile(from_hole, rng.uniform(0, 0.15))]
+    centroids = rng.choice(voxels, count, replace=False)
+    for _ in range(3):
+        nearest = _distances(voxels, centroids).argmin(1)
+        members = (np.unique(nearest)[:, None] == nearest).astype(np.float32)
+        members /= members.sum(1, keepdims=True)
+        centroids = members @ voxels
+    old = _distances(voxels, points).argmin(1)
+    return centroids, members @ np.eye(len(points), dtype=np.float32)[old]
+
+
+# MERGED: Fitting a tangent read-out so that the atlas does not move its score.
+
+_RUNS_FOR_OFFSETS = 100
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A run's weighted (3, parcels, parcels) similarities and its (anchors, parcels) pooling."""
+
+    similarities: Tensor
+    pooling: np.ndarray
+    labels: tuple[str, ...]
+
+
+def fit_readout(
+    readout: TangentReadout,
+    points: np.ndarray,
+    read: Callable[[int], Reading],
+    targets: np.ndarray,
+    people: np.ndarray,
+    relatives: np.ndarray,
+    binary: bool,
+    random_atlases: int,
+    focus: float,
+) -> np.ndarray:
+    """Set the weights of `readout`, whose anchors are `points`, from runs 0, 1, ... of `read`.
+
+    With `random_atlases`, each person's first run is also seen through one of so many made-up
+    atlases. The mean change from a person's first atlas to each other one is given no weight.
+    Returns each run's score from a fit without its person and their relatives.
+    """
+    rng = np.random.default_rng(int(torch.randint(2**31, ())))
+    extra = np.sort(np.unique(people, return_index=True)[1]) if random_atlases else np.zeros(0, int)
+    sources = np.concatenate([np.arange(len(people)), extra])
+    copies = {int(row): len(people) + number for number, row in enumerate(extra)}
+    features = feature_table(len(sources), len(readout.weight))
+    reached = np.zeros((len(sources), len(points)), bool)
+    atlases: list[object] = [None] * len(sources)
+    made_up: dict[object, np.ndarray] = {}
+
+    def add(row: int, atlas: object, similarity: Tensor, pooling: np.ndarray) -> None:
+        features[row] = readout.features(similarity, similarity.new_tensor(pooling))
+        atlases[row], reached[row] = atlas, pooling.any(1)
+
+    for row in range(len(people)):
+        reading = read(row)
+        similarity, atlas = reading.similarities.sum(0), hash(reading.labels)
+        add(row, atlas, similarity, reading.pooling)
+        if row in copies:
+            key = copies[row] % random_atlases
+            if key not in made_up:
+                centroids, shares = random_atlas(points, rng)
+                made_up[key] = pooling(centroids, np.ones(len(shares), bool), points) @ shares
+            add(copies[row], key, similarity, made_up[key] @ reading.pooling)
+
+    pairs = readout.pairs.cpu().numpy()
+    centre = _centre(features, reached, pairs)
+    shifts = _atlas_shifts(features, atlases, people[sources])
+    fit = fit_ridge(
+        features,
+        targets[sources],
+        people[sources],
+        binary,
+        shifts,
+        lambda w: _focus(w, pairs, focus),
+        relatives[sources],
+    )
+    readout.centre.copy_(torch.as_tensor(centre))
+    readout.weight.copy_(torch.as_tensor(fit.weights))
+    readout.intercept.fill_(fit.intercept)
+    _centre_band_scores(readout, read, rng.permutation(len(people))[:_RUNS_FOR_OFFSETS])
+    return fit.unseen[: len(people)]
+
+
+def _focus(weights: np.ndarray, pairs: np.ndarray, power: float) -> np.ndarray:
+    """Raise the eigenvalues of the weights, as a matrix, to a power, keeping signs and length.
+
+    Effects concern whole networks, and so have few large eigenvalues; noise has many small ones.
+    """
+    matrix = np.zeros((pairs.max() + 1,) * 2, np.float32)
+    matrix[pairs[0], pairs[1]] = weights
+    values, vectors = np.linalg.eigh(matrix, "U")
+    sizes = np.abs(values) / (np.abs(values).max() + 1e-30)
+    focused = ((vectors * np.sign(values) * sizes**power) @ vectors.T)[pairs[0], pairs[1]]
+    return focused * (np.linalg.norm(weights) / (np.linalg.norm(focused) + 1e-30))
+
+
+def _centre(features: np.ndarray, reached: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """Take each pair's mean from the rows that have the pair, and return the means."""
+    together = reached.T.astype(np.float32) @ reached
+    centre = features.sum(0) / np.maximum(together[pairs[0], pairs[1]], 1)
+    for row, anchors_reached in zip(features, reached, strict=True):
+        row -= centre
+        row *= anchors_reached[pairs[0]] & anchors_reached[pairs[1]]
+    return centre
+
+
+def _atlas_shifts(features: np.ndarray, atlases: list[object], people: np.ndarray) -> np.ndarray:
+    """(shifts, pairs): the mean change within people, from their first atlas to each other one."""
+    first: dict[int, int] = {}
+    changes = defaultdict(list)
+    for row, person in enumerate(people):
+        start = first.setdefault(person, row)
+        if atlases[row] != atlases[start]:
+            changes[atlases[start], atlases[row]].append((start, row))
+    return np.array(
+        [sum(features[b] - features[a] for a, b in rows) / len(rows) for rows in changes.values()]
+    )
+
+
+def _centre_band_scores(
+    readout: TangentReadout, read: Callable[[int], Reading], rows: np.ndarray
+) -> None:
+    """Give the three band scores the same mean."""
+    readout.band_offsets.zero_()
+    total = torch.zeros_like(readout.band_offsets)
+    for reading in map(read, rows):
+        score, by_band = readout(reading.similarities, total.new_tensor(reading.pooling))
+        total += by_band - score
+    readout.band_offsets.copy_(total / len(rows))

@@ -1,6 +1,6 @@
 """The `published` family: MBBN as in Bae, Kwon, Yoo and Cha, for one atlas and one run length."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -9,11 +9,8 @@ import torch
 from torch import Tensor
 
 from bids_app.errors import InputError
-from bids_app.families.mbbn.base import MultiBandNet, by_band
-from bids_app.families.mbbn.masking import Mask
-from bids_app.families.mbbn.published.description import ATTENTION, ATTRIBUTION, describe_method
-from bids_app.families.mbbn.published.filters import FILTERS
-from bids_app.families.mbbn.published.knees import SECOND_KNEE_FITS, published_knees
+from bids_app.families.mbbn.base import Mask, MultiBandNet, by_band
+from bids_app.families.mbbn.published.bands import FILTERS, SECOND_KNEE_FITS, published_knees
 from bids_app.families.mbbn.published.network import (
     PublishedNetwork,
     attribute_maps,
@@ -27,10 +24,59 @@ from bids_app.models.folder import ModelCard
 from bids_app.models.inference import Prediction, RunData
 from bids_app.models.one_atlas import OneAtlasModel
 from bids_app.models.recipe import Ablation, Recipe
-from bids_app.references import Methods
+from bids_app.references import BAE, Methods
 from bids_app.signals.bands import BandedRun, HighPass, band_run
 from bids_app.signals.knees import Knees
 from bids_app.signals.run import BANDS, Run
+
+# MERGED: What `published` says of its measures and of its method.
+
+ATTENTION = Measure(
+    "attention",
+    "matrix",
+    BANDS,
+    "attention",
+    "Attention shares out a weight of one from each parcel (row) over all parcels (columns), by "
+    "queries and keys that the model learned for each volume. Its two directions differ, but "
+    "show no direction of influence.",
+    symmetric=False,
+    biased_by=("length", "censoring", "coverage"),
+    scale="log_ratio",
+)
+ATTRIBUTION = Measure(
+    "attribution",
+    "matrix",
+    BANDS,
+    "attribution",
+    "Attribution is attention times the gradient of the spatial loss, which draws the bands' "
+    "matrices apart.",
+    symmetric=False,
+    biased_by=("length", "censoring", "coverage"),
+    shaped_by_labels=True,
+)
+
+
+def describe_method(settings: Mapping[str, Any]) -> Methods:
+    bert = f"a {settings['layers'] * settings['layer_factor']}-layer BERT over volumes"
+    parts = {
+        "both": f"{bert} and attention between parcels",
+        "temporal": f"{bert} alone",
+        "spatial": "attention between parcels alone",
+    }
+    front = ", after a convolution" if settings["front"] == "convolution" else ""
+    search = {"grid": "a grid search for the global minimum", "migrad": "iminuit's MIGRAD"}
+    return Methods(
+        f"It is the model of Bae et al. (2026), with {parts[settings['modules']]}{front}. It "
+        f"dropped the first {settings['drop_volumes']} volumes of a run, read up to "
+        f"{settings['read_volumes']} and split them into bands with the filter "
+        f"'{settings['filter']}'. Its fit of the second knee is by least squares, with "
+        f"{search[settings['knee_fit']]}.",
+        (BAE,),
+    )
+
+
+# MERGED: The `published` family: MBBN as in Bae, Kwon, Yoo and Cha, for one atlas and one run
+# MERGED: length.
 
 FEWEST_VOLUMES = 32
 _RANGES: dict[str, tuple[float, float]] = {

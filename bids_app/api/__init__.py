@@ -1,1 +1,0 @@
-"""What the commands do, from Python. `bids_app` itself offers each function by name."""

@@ -1,1 +1,0 @@
-"""Phenotypes, who is in an analysis, and their values."""

@@ -1,0 +1,75 @@
+"""`--features trials` on arrays."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from bids_app.errors import InputError
+from bids_app.features.trials.betas import ESTIMATORS, Scan, TrialBetas, fit_betas
+from bids_app.features.trials.events import TRIAL_TYPE, given_events
+from bids_app.features.trials.responses import HRFS
+from bids_app.inputs.extracted import is_standardised
+from bids_app.inputs.given import checked_arrays, checked_number
+from bids_app.io.limits import check_repetition_time
+from bids_app.signals.denoise import DRIFT_PERIOD_SECONDS, cosine_drifts
+
+
+def trial_betas(
+    series: ArrayLike,
+    repetition_time: float,
+    events: pd.DataFrame | str | Path,
+    *,
+    confounds: ArrayLike | None = None,
+    kept: ArrayLike | None = None,
+    start_time: float = 0.0,
+    drift_period: float | None = DRIFT_PERIOD_SECONDS,
+    estimator: str = "lss",
+    hrf: str = "spm",
+    trial_column: str = TRIAL_TYPE,
+) -> TrialBetas:
+    """The betas of each trial and condition of one task run.
+
+    Parameters
+    ----------
+    series : (volumes, parcels or voxels)
+        Before denoising. A column of NaN, or a constant one, gets NaN.
+    repetition_time
+        Seconds.
+    events
+        A BIDS events table, or its path.
+    confounds : (volumes, k)
+        Regressors to fit in the same model.
+    kept : (volumes,) bool
+        False for dummy scans and volumes to censor.
+    start_time
+        The time of the first row on the events' clock in seconds, as fMRIPrep's `StartTime`,
+        plus the time of any volumes that were dropped before it.
+    drift_period
+        Cosines slower than this many seconds are fitted too. None if `confounds` hold the drifts.
+    estimator, hrf, trial_column
+        As `--trial-estimator`, `--hrf` and `--trial-column`.
+
+    Examples
+    --------
+    >>> series = np.random.default_rng(0).standard_normal((150, 20))
+    >>> events = pd.DataFrame({"onset": range(10, 250, 10), "duration": 1, "trial_type": "go"})
+    >>> betas = trial_betas(series, 2.0, events)
+    >>> betas.trials.shape, betas.conditions["go"].shape, betas.correlation["go"].shape
+    ((24, 20), (20,), (20, 20))
+    """
+    repetition_time = checked_number(repetition_time, "repetition_time")
+    start_time = checked_number(start_time, "start_time")
+    check_repetition_time(repetition_time, "repetition_time")
+    for name, value, choices in (("estimator", estimator, ESTIMATORS), ("hrf", hrf, HRFS)):
+        if value not in choices:
+            raise InputError(f"{name} is {value!r}. Choose from {', '.join(choices)}.")
+    values, regressors, usable = checked_arrays(series, confounds, kept)
+    if drift_period:
+        drifts = cosine_drifts(len(values), repetition_time, drift_period)
+        regressors = np.hstack([regressors, drifts])
+    trials = given_events(events, trial_column)
+    times = start_time + repetition_time * np.arange(len(values))
+    scan = Scan(times, usable, values[usable], regressors[usable], is_standardised(values, usable))
+    return fit_betas(scan, trials, estimator, hrf)

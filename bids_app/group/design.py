@@ -1,0 +1,308 @@
+"""The models of one cohort: the contrast's design or why there is none, and what may bias it."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from bids_app.atlases.parcels import Parcels
+from bids_app.errors import InputError
+from bids_app.group.cohort import Cohort, as_term
+from bids_app.group.description import varying_cutoffs
+from bids_app.group.options import GroupOptions
+from bids_app.group.screening import MOTION
+from bids_app.inputs.people.phenotypes import Variable
+from bids_app.stats import terms
+from bids_app.stats.design import (
+    MIN_PER_LEVEL,
+    Design,
+    Term,
+    build_design,
+    refuse_one_person_tests,
+    require_separable,
+)
+from bids_app.stats.edgewise import Models
+from bids_app.stats.imbalance import clear_slopes, expected_bias, find_gaps
+from bids_app.stats.linear import Outcomes, complete_df, fit
+from bids_app.stats.permutation import EDGE_P, draw_orders, draw_signs
+from bids_app.store.acquisition import AMOUNTS, SETTINGS, trial_durations
+
+# MERGED: A cohort's model as terms, and what each tested column is called and means.
+
+# For more levels, every pair and the differences between bands would fill millions of rows.
+MOST_PAIRED_LEVELS = 6
+
+
+def design_entry(cohort: Cohort) -> dict[str, Any]:
+    """What the analysis's record says of how the covariates entered the model."""
+    return {
+        "Transforms": dict(cohort.transforms),
+        "ModeratedChanges": [term.name for term in cohort.moderated_changes],
+        "ConfoundedWithSession": cohort.confounded_with_session,
+        "Harmonised": cohort.harmonised is not None,
+    }
+
+
+def cohort_design(cohort: Cohort, tested: Term, covariates: list[Term]) -> Design:
+    """With the cohort's relatives, visits and harmonised sites."""
+    design = build_design(*_as_compared(cohort, tested, covariates))
+    sites = as_term(cohort.harmonised).values if cohort.harmonised else None
+    return replace(design, clusters=cohort.clusters, persons=cohort.person_codes, sites=sites)
+
+
+def other_references(cohort: Cohort) -> tuple[Design, ...]:
+    """The designs that give the pairs of levels without the reference."""
+    count = len(cohort.factors[0].levels) if len(cohort.factors) == 1 else 0
+    references = range(1, count - 1) if count <= MOST_PAIRED_LEVELS else ()
+    return tuple(cohort_design(cohort, *cohort.model_terms(level)) for level in references)
+
+
+def require_cells(cohort: Cohort) -> None:
+    """Refuse a level, or a pair of levels of two factors, with too few people or families."""
+    names = " and ".join(f"'{factor.name}'" for factor in cohort.factors)
+    factors = [factor for factor in cohort.factors if factor.levels]
+    clusters = np.arange(len(cohort.people)) if cohort.clusters is None else cohort.clusters
+    for cell in product(*(factor.levels for factor in factors)):
+        inside = np.ones(len(clusters), dtype=bool)
+        for factor, level in zip(factors, cell, strict=True):
+            inside &= factor.values.to_numpy() == level
+        if (count := len(np.unique(clusters[inside]))) < MIN_PER_LEVEL:
+            unit = f"families in '{cohort.family.name}'" if cohort.family else "people"
+            raise InputError(
+                f"The test of {names} needs {MIN_PER_LEVEL} or more {unit}"
+                + (f" with {' and '.join(cell)}" if cell else "")
+                + f", and has {count}. Check these columns, or leave a level out with --where."
+            )
+
+
+def require_valid_test(cohort: Cohort) -> None:
+    """Refuse what the site or a scan setting decides, and a test that one person would carry."""
+    tested, covariates = cohort.model_terms()
+    persons = cohort.person_codes
+    if persons is not None and not terms.varies_within(tested, persons):
+        raise InputError(f"Nobody who is left has two values of '{tested.name}'.")
+    causes = [v for v in cohort.covariates if v.name in SETTINGS]
+    if cohort.site and cohort.site.values.notna().all():
+        causes.append(cohort.site)
+    for factor, cause in product(map(as_term, cohort.factors), map(as_term, causes)):
+        if persons is not None and terms.varies_within(factor, persons):
+            require_separable(*_as_compared(cohort, factor, [cause]))
+        elif np.ptp(factor.values) > 0:
+            require_separable(factor, [cause])
+    refuse_one_person_tests(*_as_compared(cohort, tested, covariates))
+
+
+def tested_levels(cohort: Cohort) -> dict[str, str | None]:
+    """Each tested column's `level`. For an interaction, also what a positive estimate means."""
+    if len(cohort.factors) == 1:
+        return dict.fromkeys(_later_levels(cohort.factors[0]))
+    first, second = cohort.factors
+    levels: dict[str, str | None] = {}
+    for one, other in product(_later_levels(first), _later_levels(second)):
+        parts = [(first, one), (second, other)]
+        if not first.levels:
+            parts.reverse()
+        (outer, at), (inner, of) = parts
+        effect = f"the slope on {of}"
+        if inner.levels:
+            effect = f"the difference {inner.name} {of} minus {inner.levels[0]}"
+        growth = f"rises with {at}"
+        if outer.levels:
+            growth = f"is higher for {outer.name} {at} than for {outer.levels[0]}"
+        levels[f"{one}:{other}"] = f"{effect} {growth}"
+    return levels
+
+
+def group_codes(cohort: Cohort) -> tuple[np.ndarray, list[str]]:
+    """(people,) codes of the groups that have a mean matrix, and their names."""
+    names = pd.Series("", list(cohort.people))
+    for factor in (factor for factor in cohort.factors if factor.levels):
+        names = names.where(names == "", names + ":") + factor.values.to_numpy(str)
+    codes, found = pd.factorize(names)
+    return codes, [name for name in found if name]
+
+
+def _later_levels(factor: Variable) -> tuple[str, ...]:
+    return factor.levels[1:] or (factor.name,)
+
+
+def _as_compared(cohort: Cohort, tested: Term, covariates: list[Term]) -> tuple[Term, list[Term]]:
+    persons = cohort.person_codes
+    if persons is None:
+        return tested, covariates
+    return terms.tested_within(tested, persons), [
+        terms.adjusted_within(term, persons) for term in covariates
+    ]
+
+
+# MERGED: The models of one cohort: the contrast's design or why there is none, and what may bias
+# MERGED: it.
+
+# Further covariates cost precision and degrees of freedom, whether or not they affect the values.
+# If they raise the smallest significant effect by over this factor, lost edges show only that.
+_MOST_COST_OF_CUTOFFS, _CUTOFFS_DIFFER_P = 1.15, 0.05
+# A parcel is truncated if the share of its voxels that was measured differs by more than this.
+_LEAST_TRUNCATION = 0.1
+
+
+def contrast_design(cohort: Cohort) -> Design | None:
+    """None without a contrast; an InputError for a cohort that cannot be analysed."""
+    if not cohort.people:
+        raise InputError(
+            "nobody is left to analyse. Check --contrast, --covariates, --max-mean-fd and "
+            "--min-minutes."
+        )
+    if not cohort.factors:
+        return None
+    with_levels = (factor for factor in cohort.factors if factor.levels)
+    for factor, reference in zip(with_levels, cohort.references, strict=True):
+        if len(factor.levels) < 2 or factor.levels[0] != reference:
+            raise InputError(
+                f"'{factor.name}' needs {MIN_PER_LEVEL} or more people at the level "
+                f"'{reference}' and at another one. Only {', '.join(factor.levels)} has so many."
+            )
+    if len(cohort.factors) == 2 or cohort.clusters is not None:
+        require_cells(cohort)
+    design = cohort_design(cohort, *cohort.model_terms())
+    require_valid_test(cohort)
+    return design
+
+
+def choose_models(
+    cohort: Cohort, design: Design | None, options: GroupOptions, parcels: Parcels
+) -> Models:
+    """The tests themselves, and the means."""
+    networks = None
+    if parcels.networks is not None:
+        networks = np.unique(parcels.networks, return_inverse=True)[1]
+    codes, groups = group_codes(cohort)
+    models = Models(networks=networks, levels=codes if groups else None, clusters=cohort.clusters)
+    if design is None:
+        return models
+    orders = None
+    if options.permutations and design.clusters is None:
+        orders = draw_orders(design.strata, options.permutations, options.random_seed)
+    elif options.permutations and design.clusters is not None:
+        orders = draw_signs(design.clusters, options.permutations, options.random_seed)
+    return replace(
+        models,
+        contrast=design,
+        other_references=other_references(cohort),
+        orders=orders,
+        equal_variance=options.equal_variance,
+        seed=options.random_seed,
+    )
+
+
+@dataclass(frozen=True)
+class UnadjustedCutoffs:
+    """Cut-offs that vary, but cannot be adjusted for without losing the test's power.
+
+    Attributes
+    ----------
+    explained : the largest share of a tested column's variance that they explain
+    follow_contrast : whether they differ significantly with it
+    """
+
+    explained: float
+    follow_contrast: bool
+
+
+def with_checks(
+    models: Models, cohort: Cohort, facts: pd.DataFrame
+) -> tuple[Models, UnadjustedCutoffs | None]:
+    """Add the sensitivity checks: half cohorts, motion, and the cut-offs as covariates."""
+    models = replace(models, halves=True, motion=_motion_design(cohort))
+    design, cutoffs = models.contrast, facts[varying_cutoffs(facts)]
+    if design is None or cutoffs.empty or design.degrees_of_freedom <= cutoffs.shape[1]:
+        return models, None
+    tested, covariates = cohort.model_terms()
+    covariates += [Term(name, cutoffs[name].to_numpy()) for name in cutoffs]
+    try:
+        adjusted = cohort_design(cohort, tested, covariates)
+    except InputError:  # The cut-offs determine the contrast.
+        return models, UnadjustedCutoffs(1.0, True)
+    if adjusted.degrees_of_freedom == design.degrees_of_freedom:  # The site determines them.
+        return models, None
+    before, after = (-stdtrit(complete_df(d), EDGE_P / 2) / d.scales for d in (design, adjusted))
+    if (after / before).max() <= _MOST_COST_OF_CUTOFFS:
+        return replace(models, with_cuts=adjusted), None
+    explained = 1 - ((adjusted.scales / design.scales) ** 2).min()
+    differ = (fit(design, Outcomes.of(cutoffs.to_numpy())).p < _CUTOFFS_DIFFER_P).any()
+    return models, UnadjustedCutoffs(float(explained), bool(differ))
+
+
+def allowing_for(
+    amounts: Mapping[str, np.ndarray], has_it: np.ndarray, models: Models, centred: bool
+) -> tuple[Models, list[str]]:
+    """The models of a measure that the people in `has_it` have, and what their tests go with.
+
+    Their errors include the bias that these gaps may leave.
+    """
+    if models.contrast is None:
+        return models, []
+    designs, found = [], dict[str, np.ndarray]()
+    for design in (models.contrast, *models.other_references):
+        gaps = find_gaps(design.weighted(has_it), amounts)
+        designs.append(replace(design, bias=expected_bias(gaps, relative=centred)))
+        found |= gaps
+    contrast, *others = designs
+    with_cuts = models.with_cuts and replace(models.with_cuts, bias=contrast.bias)
+    allowing = replace(models, contrast=contrast, other_references=tuple(others))
+    return replace(allowing, with_cuts=with_cuts, centred=centred), list(found)
+
+
+def why_withheld(cohort: Cohort, gaps: Collection[str], biased_by: Collection[str]) -> str | None:
+    """Why something with these biases is not tested, or None if it is."""
+    causes = [AMOUNTS[name] for name in gaps if name in biased_by]
+    if not causes or cohort.contrast is None:
+        return None
+    reason = f"{cohort.tested_name} goes with {' and '.join(causes)}, which alone would shift it"
+    if any(run.record.is_outdated for runs in cohort.people.values() for run in runs):
+        reason += " (run the participant level again: this release corrects for censoring)"
+    return reason
+
+
+def truncated_parcels(design: Design, shares: np.ndarray, covered: np.ndarray) -> tuple[int, ...]:
+    """Positions of the parcels whose mean is of other voxels in one group than in another.
+
+    Both arrays are (people, parcels): the share of voxels measured, and whether there is a signal.
+    """
+    known = pd.DataFrame(np.where(covered > 0, shares, np.nan))
+    slopes = clear_slopes(
+        design, known.fillna(known.mean()).fillna(1).to_numpy(), _LEAST_TRUNCATION
+    )
+    return tuple(np.flatnonzero(slopes.any(axis=0)).tolist())
+
+
+def differing_durations(cohort: Cohort, design: Design) -> dict[str, dict[str, float]]:
+    """For each condition whose trials' duration goes with the contrast, each group's mean in s."""
+    if (seconds := trial_durations(cohort.people)).empty:
+        return {}
+    logs = np.log(seconds.fillna(seconds.mean()).to_numpy())
+    differing = seconds.loc[:, clear_slopes(design, logs).any(axis=0)]
+    codes, groups = group_codes(cohort)
+    return {
+        str(condition): {
+            group: round(values[codes == code].mean(), 3)
+            for code, group in enumerate(groups)
+            if values[codes == code].notna().any()
+        }
+        for condition, values in differing.items()
+    }
+
+
+def _motion_design(cohort: Cohort) -> Design | None:
+    """Displacement, adjusted for all else that is known of everyone."""
+    variables = [*cohort.described.values(), *cohort.covariates, *cohort.factors]
+    complete = {v.name: v for v in variables if v and v.values.notna().all()}
+    with suppress(KeyError, InputError):
+        motion = as_term(complete.pop(MOTION))
+        design = build_design(motion, [*map(cohort.term, complete.values())])
+        return replace(design, clusters=cohort.clusters)
+    return None

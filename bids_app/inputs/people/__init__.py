@@ -1,0 +1,1 @@
+"""Tables about people, as studies keep them."""

@@ -1,0 +1,266 @@
+"""All that a dataset's tables say of its people, joined: by person, and by session."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bids_app.errors import InputError
+from bids_app.inputs.layout import Dataset
+from bids_app.inputs.people.names import (
+    USUAL_NAMES,
+    find_visit_columns,
+    match_session,
+    match_sessions,
+    role_of,
+)
+from bids_app.inputs.people.phenotypes import Phenotypes
+from bids_app.inputs.people.table import (
+    SESSION_COLUMNS,
+    PeopleTable,
+    index_by_session,
+    read_column_notes,
+    read_people_table,
+    with_common_spelling,
+)
+from bids_app.io.cells import WORKBOOKS
+from bids_app.io.limits import MAX_TABLE_BYTES
+from bids_app.io.tables import column_key, find_column, read_table
+
+logger = logging.getLogger(__name__)
+
+_INSTRUMENT_FORMATS = (".tsv", ".csv", ".xlsx")
+_SESSION_ENTITY = re.compile(r"(?:^|[/_])ses-([^/_]+)")
+_NAMED_FILES = 10
+
+
+def load_phenotypes(
+    dataset: Dataset,
+    participants: Collection[str],
+    table: Path | None = None,
+    roles: Collection[str] = (),
+) -> Phenotypes:
+    """Join `participants.tsv`, `sessions.tsv` and `phenotype/`, or else read `table` alone.
+
+    `participants` are labels without `sub-`; no other person's folder is read. A dataset without
+    any table gives no rows and no columns. With `roles`, such as `age`, an instrument in
+    `phenotype/` is read only if it has a column for one of them.
+    """
+    folders = (dataset.root / f"sub-{label}" for label in participants)
+    sessions = {path.name[4:] for folder in folders for path in folder.glob("ses-*")}
+    if table:
+        return join_tables([read_people_table(table, participants, sessions)], sessions)
+    workbook = dataset.find("participants.xlsx")
+    paths = dataset.participants_files or ([workbook] if workbook else [])
+    if workbook and workbook not in paths and not roles:
+        logger.warning("%s is not read, since there is a %s.", workbook, paths[0].name)
+    if paths:
+        tables = [read_people_table(paths[0], participants, sessions)]
+    else:
+        absent = (dataset.raw or dataset.root) / "participants.tsv"
+        tables = [PeopleTable(absent, pd.DataFrame(), {})]
+    tables += _read_if_sound(paths[1:], participants, sessions)
+    tables += _read_sessions_tables(dataset, participants, sessions)
+    instruments = tell_columns_apart(
+        tables, _read_instruments(dataset, participants, sessions, roles)
+    )
+    return join_tables(tables + instruments, sessions)
+
+
+def join_tables(tables: Sequence[PeopleTable], sessions: Collection[str]) -> Phenotypes:
+    """The first table names the whole. Where columns share a name, a session's value wins."""
+    by_person: dict[str, pd.Series] = {}
+    by_visit: dict[str, pd.Series] = {}
+    sources: dict[str, Path] = {}
+    notes: dict[str, dict[str, Any]] = {}
+    for table in tables:
+        earlier = list(sources)
+        for column, values in table.cells.items():
+            name = _joined_name(str(column), earlier, table.cells.columns)
+            (by_visit if table.has_sessions else by_person).setdefault(name, values)
+            if table.has_sessions or name not in sources:
+                sources[name] = table.path
+                notes[name] = table.notes.get(str(column)) or notes.get(name, {})
+    visit_columns: dict[str, str] = {}
+    session_columns: dict[str, dict[str, str]] = {session: {} for session in sessions}
+    for variable, columns in find_visit_columns(list(by_person), sessions).items():
+        name, first = (
+            _joined_name(variable, list(by_visit), by_person),
+            next(iter(columns.values())),
+        )
+        if name not in by_visit:
+            by_visit[name] = pd.concat({s: by_person[c] for s, c in columns.items()}).swaplevel()
+            for session, column in columns.items():
+                session_columns[session][name] = column
+        sources.setdefault(name, sources[first])
+        notes.setdefault(name, notes[first])
+        visit_columns |= dict.fromkeys(columns.values(), name)
+    people = sorted({label for table in tables for label in table.cells.index.get_level_values(0)})
+    cells = pd.DataFrame(by_person, index=people, dtype=object)
+    rows = pd.MultiIndex.from_product([people, sorted(sessions)])
+    visits = {name: _complete(name, values, cells, rows) for name, values in by_visit.items()}
+    return Phenotypes(
+        tables[0].path,
+        cells,
+        tables[0].unmatched,
+        notes,
+        sources,
+        pd.DataFrame(visits, index=rows, dtype=object),
+        visit_columns,
+        session_columns,
+    ).pooled()
+
+
+def _joined_name(column: str, earlier: Sequence[str], beside: Collection[str]) -> str:
+    """`Age` in one table and `age` in another are one variable. Other names must be the same."""
+    if not role_of(column) or column in earlier:
+        return column
+    alike = [name for name in earlier if column_key(name) == column_key(column)]
+    twins = [name for name in beside if name != column and column_key(name) == column_key(column)]
+    return alike[0] if len(alike) == 1 and not twins else column
+
+
+def _complete(name: str, values: pd.Series, cells: pd.DataFrame, rows: pd.MultiIndex) -> pd.Series:
+    """A variable in every session. A person's one value fills gaps unless it is seen to change."""
+    people, sessions = rows.get_level_values(0), rows.get_level_values(1)
+    listed = people.isin(values.index.unique(0)) & sessions.isin(values.index.unique(1))
+    values = values.reindex(rows).astype(object)
+    if name in cells:
+        general = cells[name].reindex(people).set_axis(rows)
+        changes = (values.notna() & general.notna() & (values != general)).any()
+        values = values.where(values.notna() | (changes & listed), general)
+    if role_of(name) == "sex":  # It is usually asked at the first visit only.
+        values = values.where(values.notna(), values.groupby(level=0).transform("first"))
+    return values
+
+
+def _read_sessions_tables(
+    dataset: Dataset, participants: Collection[str], sessions: Collection[str]
+) -> list[PeopleTable]:
+    """The people's own `sub-*_sessions.tsv` as one table, and a `sessions.tsv` for all of them."""
+    if not sessions:
+        return []
+    tables, own = [], {}
+    for label in sorted(participants):
+        if path := dataset.find(f"sub-{label}/sub-{label}_sessions.tsv"):
+            cells = read_table(path, SESSION_COLUMNS)
+            column = find_column(cells, SESSION_COLUMNS, path) or "session_id"
+            people = pd.Series(label, index=cells.index)
+            own[path] = index_by_session(path, cells, people, column, sessions)
+    if own:
+        first = next(iter(own))
+        top = first.parents[1]
+        notes = read_column_notes(top / "sessions.tsv") | read_column_notes(first)
+        cells = pd.concat(with_common_spelling(list(own.values())))
+        cells = cells.drop(columns="participant_id", errors="ignore")
+        tables.append(PeopleTable(top / "sub-*" / "sub-*_sessions.tsv", cells, notes))
+    if path := dataset.find("sessions.tsv"):
+        tables.append(read_people_table(path, participants, sessions))
+    return tables
+
+
+def _read_instruments(
+    dataset: Dataset,
+    participants: Collection[str],
+    sessions: Collection[str],
+    roles: Collection[str],
+) -> list[PeopleTable]:
+    """The tables in `phenotype/`, at any depth. A folder's or a file's name may give a session."""
+    found = {
+        path.relative_to(side)
+        for side in dataset.links.values()
+        for path in (side / "phenotype").rglob("*")
+        if not path.is_dir() and path.suffix != ".json"
+    }
+    names = sorted(name for name in found if not any(part[0] in ".~" for part in name.parts))
+    folders = match_sessions({name.parent.name for name in names}, sessions)
+    tables, unread = [], []
+    for name in names:
+        path = dataset.find(name.as_posix())
+        has_twin = name.suffix != ".tsv" and name.with_suffix(".tsv") in found
+        if path is None or has_twin or name.suffix.lower() not in _INSTRUMENT_FORMATS:
+            unread.append(name.as_posix())
+        elif not roles or _mentions(path, roles):
+            written = _SESSION_ENTITY.search(name.with_suffix("").as_posix())
+            session = folders.get(name.parent.name)
+            if written:
+                session = match_session(written[1], sessions) or written[1]
+            read = _read_if_sound([path], participants, () if session else sessions)
+            tables += [replace(table, session=session) for table in read]
+    if unread and not roles:
+        logger.warning(
+            "%d file(s) are not read: %s. Only .tsv, or else .csv or .xlsx, is read in phenotype/.",
+            *(len(unread), ", ".join(unread[:_NAMED_FILES])),
+        )
+    return tables
+
+
+def _mentions(path: Path, roles: Collection[str]) -> bool:
+    """Whether the first line has a usual name of one of the roles, without reading further."""
+    if not path.is_file():
+        return False
+    if path.suffix.lower() in WORKBOOKS:
+        return True
+    with path.open("rb") as file:
+        header = column_key(file.readline(MAX_TABLE_BYTES).decode("latin-1"))
+    return any(column_key(name) in header for role in roles for name in USUAL_NAMES[role])
+
+
+def _read_if_sound(
+    paths: Sequence[Path], participants: Collection[str], sessions: Collection[str]
+) -> list[PeopleTable]:
+    """A fault in a further table does not stop an analysis that may never use it."""
+    tables = []
+    for path in paths:
+        try:
+            tables.append(read_people_table(path, participants, sessions))
+        except InputError as problem:
+            logger.warning("%s Until then, its columns cannot be used.", problem)
+    return tables
+
+
+def tell_columns_apart(
+    main: Sequence[PeopleTable], instruments: Sequence[PeopleTable]
+) -> list[PeopleTable]:
+    """Put the file's name before a column that another table has too, as in `barratt.total`.
+
+    The first column for a role such as age keeps its name, as does the first with sessions. The
+    columns of one session's file end in that session, as in `fluency_ses-01`.
+    """
+    users = defaultdict(set)
+    for table in instruments:
+        for column in table.cells:
+            users[column].add(_instrument(table))
+    taken = {key for table in main for key in _joining_keys(table)}
+    renamed = []
+    for table in instruments:
+        keys = _joining_keys(table)
+        names = {
+            column: f"{_instrument(table)}.{column}"
+            for column, key in zip(table.cells, keys, strict=True)
+            if key in taken or (len(users[column]) > 1 and not role_of(column))
+        }
+        taken.update(keys)
+        renamed.append(table.renamed(names).wide() if table.session else table.renamed(names))
+    return renamed
+
+
+def _joining_keys(table: PeopleTable) -> list[tuple[str, bool]]:
+    """For each column, what it shares with those that `join_tables` would take for the same."""
+    columns = table.wide().cells if table.session else table.cells
+    return [(column_key(c) if role_of(c) else c, table.has_sessions) for c in columns]
+
+
+def _instrument(table: PeopleTable) -> str:
+    """The file's name without its session, after the name of a folder that is no session."""
+    path = table.path
+    if table.session is None:
+        is_nested = "phenotype" in path.parts[-3:-1] and path.parent.name != "phenotype"
+        return f"{path.parent.name}.{path.stem}" if is_nested else path.stem
+    session = rf"(?i)(^|[-_ ])(ses[-_]?)?{re.escape(table.session)}(?=$|[-_ ])"
+    return re.sub(session, "", path.stem).strip("-_ ") or path.stem

@@ -1,0 +1,1 @@
+"""The participant level: its options, its plan, one run, and resuming."""

@@ -1,0 +1,229 @@
+"""The participant level of one run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from threadpoolctl import ThreadpoolController
+
+from bids_app.errors import InputError
+from bids_app.features.analysis import RunAnalysis, analyse_run, cached_model
+from bids_app.features.base import Context, choose_features
+from bids_app.features.correlation import CORRELATION
+from bids_app.inputs.given import (
+    checked_knees,
+    checked_number,
+    denoised,
+    given_people,
+    given_run,
+    space_of,
+)
+from bids_app.measures import Output
+from bids_app.models.folder import CARD_FILE, DEFAULT_MODEL, NO_MODEL, find_folder, read_card
+from bids_app.models.inference import FEATURE_SETTINGS, Inference, Origin
+from bids_app.signals.bands import BandedRun
+from bids_app.signals.knees import SpectrumFit
+from bids_app.signals.run import BANDS
+from bids_app.signals.signature import scan_signature
+
+# MERGED: What `analyse` returns.
+
+
+@dataclass(frozen=True)
+class ModelAnswer:
+    """What the model says. `attention` and `attribution` are (3, parcels, parcels) or None.
+
+    `details` holds the family's further keys of `_prediction.json`.
+    """
+
+    attention: np.ndarray | None
+    attribution: np.ndarray | None
+    score: float | None
+    band_scores: dict[str, float] | None
+    outside_range: bool
+    reasons: tuple[str, ...]
+    seen_in_training: bool
+    details: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, inference: Inference) -> "ModelAnswer":
+        outputs = {output.measure.name: output for output in inference.outputs}
+        return cls(
+            _by_band(outputs.get("attention")),
+            _by_band(outputs.get("attribution")),
+            inference.score,
+            inference.band_scores,
+            inference.outside_range,
+            inference.reasons,
+            inference.seen_in_training,
+            inference.details,
+        )
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """One run's results.
+
+    Attributes
+    ----------
+    spectrum
+        The spectrum, both fits and the run's own knees.
+    banded
+        The whole run, the two cut-offs in Hz and the three z-scored bands.
+    inference
+        None without a model.
+    outputs : dict
+        By name, every measure with its description and its values.
+    """
+
+    spectrum: SpectrumFit
+    banded: BandedRun
+    inference: ModelAnswer | None
+    outputs: dict[str, Output]
+
+    @classmethod
+    def of(cls, found: RunAnalysis) -> "Analysis":
+        answer = ModelAnswer.of(found.inference) if found.inference else None
+        outputs = {output.measure.name: output for output in found.outputs}
+        return cls(found.spectrum, found.banded, answer, outputs)
+
+    @property
+    def correlation(self) -> dict[str, np.ndarray]:
+        """(parcels, parcels) Pearson correlation for each band, and `broadband`."""
+        return dict(self.outputs[CORRELATION.name].values)
+
+    @property
+    def reliability(self) -> dict[str, dict[str, float | None]]:
+        """By measure and band, the correlation between the values of the run's two halves."""
+        return {name: dict(o.reliability) for name, o in self.outputs.items() if o.reliability}
+
+
+def _by_band(output: Output | None) -> np.ndarray | None:
+    """A band that the model leaves out is NaN."""
+    if output is None:
+        return None
+    absent = np.full_like(next(iter(output.values.values())), np.nan)
+    return np.stack([output.values.get(band, absent) for band in BANDS])
+
+
+# MERGED: The participant level of one run.
+
+_OLDEST_YEARS = 130
+
+
+def analyse(
+    series: ArrayLike | Path,
+    repetition_time: float,
+    atlas: str | Path | None = None,
+    *,
+    mask: str | Path | None = None,
+    confounds: ArrayLike | None = None,
+    kept: ArrayLike | None = None,
+    knees: ArrayLike | None = None,
+    features: Sequence[str] = (),
+    events: pd.DataFrame | str | Path | None = None,
+    start_time: float = 0.0,
+    model: str | Path = DEFAULT_MODEL,
+    task: str | None = "rest",
+    age: float | None = None,
+    sex: str | None = None,
+    device: str = "cpu",
+) -> Analysis:
+    """Denoise one run, fit its knees, split its bands, and compute the features and the model.
+
+    Parameters
+    ----------
+    series : (volumes, parcels), or the path of a table, or of a NIfTI or CIFTI run
+        A column of NaN is an uncovered parcel, and a row of NaN a censored volume. A table's
+        named columns are matched by name.
+    repetition_time
+        Seconds.
+    atlas
+        The atlas of the columns. Without one there are no coordinates, and so no score.
+    mask
+        The path of a NIfTI run's brain mask.
+    confounds : (volumes, k)
+        Regressors to project out. Give them here and not beforehand: the knee fit allows for them.
+    kept : (volumes,) bool
+        False for volumes to censor; or the positions from 0 of those to keep.
+    knees
+        Two cuts in Hz, in place of the run's own.
+    features
+        As `--features`. A model brings those that it needs.
+    events, start_time
+        For the feature `trials`, as in `trial_betas`.
+    model
+        A shipped model's name, the folder of a model of any family, or "none".
+    task, age, sex
+        The task's name, the age in years, and "female" or "male". They flag a run outside the
+        model's range, and some models read the last two.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> series = np.random.default_rng(0).standard_normal((150, 20))
+    >>> analyse(series, 2.0).correlation["low"].shape
+    (20, 20)
+    >>> run = "bold.nii.gz", 2.0, "atlas-Blocks_dseg.nii.gz"
+    >>> result = analyse(*run, mask="mask.nii.gz", features=["regional"], model="none")
+    >>> result.outputs["regional"].values["reho"].shape
+    (18,)
+    """
+    cutoffs_hz, start_time = checked_knees(knees), checked_number(start_time, "start_time")
+    age, sex = _age_and_sex(age, sex)
+    task = task and task.removeprefix("task-")
+    network, needed, settings = None, [], {}
+    if str(model).lower() != NO_MODEL:
+        checksum, card = read_card(model).checksum, (find_folder(model) / CARD_FILE).read_bytes()
+        network = cached_model(str(model), checksum, device, card)
+        needed, settings = [*network.features], network.settings.get(FEATURE_SETTINGS, {})
+    asked = [features] if isinstance(features, str) else () if features is None else features
+    chosen = choose_features([*asked, *needed], settings)
+    keep_voxels = any(feature.needs_voxels for feature in chosen.values())
+    extracted = given_run(series, repetition_time, atlas, mask, confounds, kept, keep_voxels)
+
+    space = space_of(Path(series)) if isinstance(series, str | Path) else None
+    context = Context(space=space, events=events, start_time=start_time)
+    run = denoised(extracted)
+    signature = scan_signature(run, extracted.timeline.rows.start)
+    # NumPy's idle threads spin, and would hold up PyTorch's on the same cores.
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        found = analyse_run(
+            run,
+            network,
+            Origin("", task, age, "", signature, sex),
+            {name: partial(own.of_run, extracted, context) for name, own in chosen.items()},
+            regressors=extracted.regressors.to_numpy(float),
+            cutoffs_hz=cutoffs_hz,
+        )
+    return Analysis.of(found)
+
+
+def _age_and_sex(age: object, sex: object) -> tuple[float | None, str | None]:
+    """As the cells of a participants table are read. What is missing is None."""
+    person = given_people(pd.DataFrame({"age": [age], "sex": [sex]}), "analyse")
+    known, years, words = person.cells.iloc[0].notna(), person.years(), person.sexes().dropna()
+    if known["age"] and not years.iloc[0] <= _OLDEST_YEARS:
+        raise InputError(f"age is {age!r}. Give it in years, or None.")
+    if known["sex"] and words.empty:
+        raise InputError(f"sex is {sex!r}. Give 'female' or 'male', or None.")
+    return next(iter(years), None), next(iter(words), None)
+
+
+def require_family(model: str | Path, wanted: str, result: str, made: str) -> None:
+    """Refuse a model that cannot give this `result`. `made` is "trained" or "pretrained"."""
+    if (family := read_card(model).family) != wanted:
+        raise InputError(
+            f"{model}: a model of the family {family} gives no {result}. Give one that was "
+            f"{made} with --family {wanted}."
+        )
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()

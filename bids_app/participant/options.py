@@ -1,0 +1,164 @@
+"""The options of the participant level."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from bids_app.errors import InputError
+from bids_app.inputs.options import LevelOptions
+from bids_app.options import Number, OneOf, Option, Options, StrPath, existing_file
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnalysisOptions(Options):
+    """What is computed from each run."""
+
+    title = "participant level"
+
+    model: Annotated[
+        StrPath, Option("The shipped model, a model folder, or none.", "NAME_OR_DIR")
+    ] = "portable"
+    features: Annotated[
+        Sequence[str],
+        Option(
+            "What to compute besides the spectrum, the correlation and what the model needs: "
+            "regional, trials or voxels.",
+            "NAME",
+            count="+",
+        ),
+    ] = ()
+    space: Annotated[
+        str | None,
+        Option(
+            "The space to analyse, such as MNI152NLin6Asym:res-2. By default, the atlas's own.",
+            "SPACE",
+        ),
+    ] = None
+    denoise_strategy: Annotated[
+        Sequence[str],
+        Option(
+            "compcor (the default), 24P, 27P, 32P, 36P, simple, acompcor or none, with _gsr to add "
+            "the global signal; or a list of confound columns; for time series, one of the "
+            "dataset's variants.",
+            "NAME_OR_COLUMN",
+            count="+",
+        ),
+    ] = ()
+    dummy_scans: Annotated[
+        int | None,
+        Option(
+            "Volumes to drop at the start. By default, fMRIPrep's non-steady-state volumes.",
+            "N",
+            Number(int, 0),
+        ),
+    ] = None
+    fd_threshold: Annotated[
+        float | None,
+        Option(
+            "Censor volumes with a larger framewise displacement. By default, or with 0, none.",
+            "MM",
+            Number(float, 0),
+        ),
+    ] = None
+    min_coverage: Annotated[
+        float,
+        Option(
+            "Leave out parcels with a smaller share of their voxels in the brain mask.",
+            "FRACTION",
+            Number(float, 0, 1),
+        ),
+    ] = 0.5
+    knees: Annotated[
+        Sequence[float] | None,
+        Option(
+            "Cut every run's bands at these frequencies in Hz. By default, near its own knees.",
+            ("F1", "F2"),
+            Number(float, 0.001, 5),
+            count=2,
+        ),
+    ] = None
+    device: Annotated[str, Option("Where the model runs: cpu, cuda or cuda:N.", "DEVICE")] = "cpu"
+    use_plugin: Annotated[
+        StrPath | None,
+        Option(
+            "Send the runs to a nipype plugin, such as SLURM, that this YAML file names.",
+            "FILE",
+            existing_file,
+        ),
+    ] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.knees and self.knees[0] >= self.knees[1]:
+            raise InputError("--knees takes the lower frequency first, as in --knees 0.05 0.11.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialOptions(Options):
+    """The settings of the feature `trials`. None leaves one to the model or to the feature."""
+
+    title = "participant level, task runs (each implies --features trials)"
+
+    trial_column: Annotated[
+        str | None,
+        Option("The column of events.tsv with the conditions. By default, trial_type.", "COLUMN"),
+    ] = None
+    trial_estimator: Annotated[
+        str | None,
+        Option(
+            "A model for each trial (lss, the default), one for all (lsa), or one with a penalty.",
+            check=OneOf(("lss", "lsa", "ridge")),
+        ),
+    ] = None
+    trial_contrast: Annotated[
+        Sequence[Sequence[str]],
+        Option(
+            "Also write the beta of condition A minus that of B. May be given several times.",
+            ("A", "B"),
+            count=2,
+            repeated=True,
+        ),
+    ] = ()
+    hrf: Annotated[
+        str | None,
+        Option("The haemodynamic response. By default, spm.", check=OneOf(("spm", "glover"))),
+    ] = None
+    dropped_volumes: Annotated[
+        int | None,
+        Option(
+            "Volumes that each time series lacks at its start. By default, what the dataset tells.",
+            "N",
+            Number(int, 0),
+        ),
+    ] = None
+    slice_time_ref: Annotated[
+        float | None,
+        Option(
+            "The fraction of the TR to which slice timing was corrected: 0.5 for the middle, and 0 "
+            "without correction. By default, what the dataset tells.",
+            "FRACTION",
+            Number(float, 0, 1),
+        ),
+    ] = None
+
+    @property
+    def feature_settings(self) -> dict[str, dict[str, Any]]:
+        """Under the feature's name, the settings that were given; empty if none was."""
+        contrasts = sorted({tuple(map(str.strip, pair)) for pair in self.trial_contrast})
+        if any(first == second for first, second in contrasts):
+            raise InputError("--trial-contrast takes two different conditions.")
+        settings = {
+            "column": self.trial_column,
+            "estimator": self.trial_estimator,
+            "hrf": self.hrf,
+            "contrasts": contrasts or None,
+            "dropped_volumes": self.dropped_volumes,
+            "slice_time_ref": self.slice_time_ref,
+        }
+        given = {name: value for name, value in settings.items() if value not in (None, "")}
+        return {"trials": given} if given else {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParticipantOptions(TrialOptions, AnalysisOptions, LevelOptions):
+    """All that `run_participant` takes."""

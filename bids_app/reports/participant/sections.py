@@ -1,0 +1,184 @@
+"""The default section of a participant's report for each kind of measure.
+
+`measure_sections.html` draws what these functions return.
+"""
+
+from collections.abc import Callable, Container
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from nibabel.affines import voxel_sizes
+from nibabel.orientations import apply_orientation, io_orientation
+from PIL import Image
+
+from bids_app.atlases.parcels import Parcels
+from bids_app.io.nifti import read_volume
+from bids_app.measures import Measure
+from bids_app.reports.participant.charts import GREYS, HEAT, SHADES, Colours, arrange, as_png, shade
+from bids_app.store.stored import LABEL_IMAGE, StoredRun
+
+# MERGED: The atlas over a run's mean image, as a strip of slices.
+
+OUTLINE, UNCOVERED = "#1479e6", "#e5202e"
+_PIXELS_PER_MM = 1.4
+_MARGIN_MM = 10
+# The axis that each slice cuts, and how far along the atlas it lies.
+_ROWS = (
+    ((2, 0.2), (2, 0.35), (2, 0.5), (2, 0.65), (2, 0.8)),
+    ((0, 0.25), (0, 0.55), (1, 0.35), (1, 0.65)),
+)
+
+
+def draw_slices(mean_path: Path, labels_path: Path, uncovered: np.ndarray) -> bytes:
+    """A PNG with left on the left. The parcels whose ids are in `uncovered` are hatched."""
+    (mean, affine), (labels, _) = read_volume(mean_path), read_volume(labels_path)
+    orientation = io_orientation(affine)
+    mean, labels = (apply_orientation(values, orientation) for values in (mean, labels))
+    sizes = voxel_sizes(affine)[np.argsort(orientation[:, 0])]
+    box = _around(labels != 0, np.ceil(_MARGIN_MM / sizes).astype(int))
+    mean, labels = mean[box], labels[box]
+    darkest, brightest = _window(mean, labels)
+    rows = []
+    for cuts in _ROWS:
+        tiles = []
+        for axis, share in cuts:
+            plane = (*[slice(None)] * axis, int(share * mean.shape[axis]))
+            size = np.delete(mean.shape * sizes * _PIXELS_PER_MM, axis).astype(int)
+            grey = shade(np.fmax(mean[plane], darkest), darkest, brightest)
+            tile = _enlarge(grey, size, Image.Resampling.BILINEAR).copy()
+            parcels = _enlarge(labels[plane].astype(np.int32), size, Image.Resampling.NEAREST)
+            tiles.append(_overlay(tile, parcels, uncovered))
+        rows.append(np.hstack(tiles))
+    gaps = [max(row.shape[1] for row in rows) - row.shape[1] for row in rows]
+    centred = [np.pad(r, ((0, 0), (g // 2, g - g // 2))) for r, g in zip(rows, gaps, strict=True)]
+    return as_png(np.vstack(centred), GREYS, (OUTLINE, UNCOVERED))
+
+
+def _around(inside: np.ndarray, margins: np.ndarray) -> tuple[slice, ...]:
+    """The box around a 3D mask with (3,) margins in voxels; everything for an empty mask."""
+    spans = (np.asarray(inside.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1)))
+    return tuple(
+        slice(max(span.argmax() - margin, 0), len(span) - span[::-1].argmax() + margin)
+        for span, margin in zip(spans, margins, strict=True)
+    )
+
+
+def _window(mean: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    """The values that are black and white, from every second voxel of the parcels."""
+    every = (slice(None, None, 2),) * 3
+    values, inside = mean[every], labels[every] != 0
+    values = np.nan_to_num(values[inside] if inside.any() else values)
+    return min(0, float(values.min())), float(np.percentile(values, 99)) * 1.15
+
+
+def _enlarge(plane: np.ndarray, size: np.ndarray, method: Image.Resampling) -> np.ndarray:
+    return np.asarray(Image.fromarray(np.rot90(plane)).resize((size[0], size[1]), method))
+
+
+def _overlay(tile: np.ndarray, parcels: np.ndarray, uncovered: np.ndarray) -> np.ndarray:
+    if len(uncovered):
+        rows, columns = np.nonzero(np.isin(parcels, uncovered))
+        stripes = (rows + columns) % 4 < 2
+        tile[rows[stripes], columns[stripes]] = SHADES + 2
+    tile[1:][parcels[1:] != parcels[:-1]] = SHADES + 1
+    tile[:, 1:][parcels[:, 1:] != parcels[:, :-1]] = SHADES + 1
+    return tile
+
+
+# MERGED: The default section of a participant's report for each kind of measure.
+# MERGED:
+# MERGED: `measure_sections.html` draws what these functions return.
+
+# A measure may have a key for each of a task's many conditions.
+_MOST_KEYS = 12
+
+
+def measure_sections(
+    run: StoredRun, parcels: Parcels, without: Container[str] = ()
+) -> list[dict[str, Any]]:
+    """The run's main measure, and those of its optional features but for `without`."""
+    main, *others = run.record.measures
+    shown = [] if main.name in without else [main]
+    shown += [m for m in others if m.feature and m.feature not in without]
+    return [default_section(run, m, parcels) for m in shown if m.kind in _BY_KIND]
+
+
+def default_section(run: StoredRun, measure: Measure, parcels: Parcels) -> dict[str, Any]:
+    """What the template's macro `section` draws."""
+    return {"measure": measure, **_BY_KIND[measure.kind](run, measure, parcels)}
+
+
+def _matrices(run: StoredRun, measure: Measure, parcels: Parcels) -> dict[str, Any]:
+    arrangement, keys = arrange(parcels), measure.keys[:_MOST_KEYS]
+    order = arrangement.order
+    matrices = np.stack([run.values(measure.name, key) for key in keys])
+    if measure.scale == "log_ratio":  # Each weight over an even share of its row.
+        matrices *= (matrices[0] > 0).sum(axis=1).max()
+        colours = Colours.of_ratios(matrices)
+    else:
+        colours = Colours.diverging(matrices, 99)
+    maps = {
+        key: colours.picture(matrix.take(order, 0).take(order, 1))
+        for key, matrix in zip(keys, matrices, strict=True)
+    }
+    return {"colours": colours, "maps": maps, "arrangement": arrangement}
+
+
+def _parcel_values(run: StoredRun, measure: Measure, parcels: Parcels) -> dict[str, Any]:
+    """A strip for each key, on a scale of its own, with the parcels ordered by network."""
+    order, strips = arrange(parcels).order, {}
+    for key in measure.keys[:_MOST_KEYS]:
+        values = run.values(measure.name, key)[order]
+        if np.isfinite(values).any():
+            low, high = np.nanmin(values), np.nanmax(values)
+            png = as_png(shade(values[None], low, high), HEAT)
+            strips[key] = {"png": png, "low": low, "high": high}
+    return {"strips": strips}
+
+
+def _series(run: StoredRun, measure: Measure, parcels: Parcels) -> dict[str, Any]:
+    values = run.values(measure.name, measure.keys[0]).T[arrange(parcels).order]
+    values -= values.mean(axis=1, keepdims=True)
+    colours = Colours.diverging(values, 99)
+    return {"colours": colours, "carpet": colours.picture(values)}
+
+
+def _image(run: StoredRun, measure: Measure, parcels: Parcels) -> dict[str, Any]:
+    return {"slices": draw_slices(run.path(measure.ending), run.path(LABEL_IMAGE), np.empty(0))}
+
+
+def _scalars(run: StoredRun, measure: Measure, parcels: Parcels) -> dict[str, Any]:
+    return {"numbers": {key: float(run.values(measure.name, key)) for key in measure.keys}}
+
+
+_BY_KIND: dict[str, Callable[[StoredRun, Measure, Parcels], dict[str, Any]]] = {
+    "matrix": _matrices,
+    "parcels": _parcel_values,
+    "series": _series,
+    "image": _image,
+    "scalar": _scalars,
+}
+
+
+# MERGED: Parcel values as dots at their centroids.
+
+# Parcels are drawn at a pixel a millimetre: a view's height and width, the MNI y and z at its
+# centre, and a dot's radius for 100 parcels.
+_VIEW_MM, _CENTRE_MM, _DOT_MM = np.array([160, 210]), (-17, 8), 9
+
+
+def parcel_dots(values: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
+    """(rows, columns) pixels, NaN between the dots: views from the left, above and the right."""
+    x, y, z = coordinates.T
+    known = np.isfinite(values + x)
+    radius = round(_DOT_MM * (100 / max(len(values), 100)) ** (1 / 3))
+    disc = np.argwhere(np.hypot(*np.mgrid[-radius : radius + 1, -radius : radius + 1]) < radius)
+    views = np.full((3, *_VIEW_MM), np.nan)
+    y, z = y - _CENTRE_MM[0], z - _CENTRE_MM[1]
+    seen = [(-z, -y, -x, x <= 0), (x, y, z, known), (-z, y, x, x > 0)]
+    for view, (down, across, nearness, shown) in zip(views, seen, strict=True):
+        for row in np.argsort(nearness)[(known & shown)[np.argsort(nearness)]]:
+            pixels = np.rint(_VIEW_MM / 2 + [down[row], across[row]]).astype(int) + disc - radius
+            view[tuple(pixels.clip(0, _VIEW_MM - 1).T)] = values[row]
+    return np.hstack(list(views))

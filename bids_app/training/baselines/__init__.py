@@ -1,0 +1,1 @@
+"""Simple methods that every model is compared with, on the same folds."""

@@ -1,0 +1,140 @@
+"""What a group analysis says of itself is true of the people and models that it used."""
+
+import html
+import json
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+
+from bids_app.measures import Measure
+from bids_app.reports.group.figures import GroupFigures
+from bids_app.reports.group.page import write_group_report
+from bids_app.store.group_folder import StoredAnalysis
+from tests.cohorts import make_people
+from tests.group.studies import PARCELS, build, pair, result, run
+from tests.reports.citations import read_citation
+
+SIZES = Measure("size", "parcels", ("go", "stop"), "size", "", against_zero=True)
+LINKS = Measure("links", "matrix", ("all",), "links", "")
+
+
+@pytest.fixture(autouse=True)
+def no_figures(monkeypatch):
+    monkeypatch.setattr(GroupFigures, "of_cohort", lambda *_: {})
+    monkeypatch.setattr(GroupFigures, "of_measure", lambda *_: {})
+
+
+def planted(person):
+    return {"shift": pair(0, 1, 0.6) * (person.diagnosis == "autism")}
+
+
+def analyse(study, *flags):
+    """The cohort's entry in the record, the first screen's text, and the terminal's lines."""
+    assert run(study, *flags) == 0
+    (folder,) = study.output.glob("group/[!.]*")
+    analysis = StoredAnalysis(folder)
+    lines = "\n".join(write_group_report(analysis)).replace("In task rest: ", "").splitlines()
+    page = (folder / "report.html").read_text()
+    answer = re.search(r'<section class="answer">.*?</section>', page, re.DOTALL)[0]
+    text = " ".join(html.unescape(re.sub("<[^>]*>", "", answer)).split())
+    return analysis.record["Cohorts"][0], text, lines
+
+
+def with_cutoffs(folder, people, cutoffs):
+    study, runs = build(
+        folder, people, planted, lambda p: {"volumes": 131 + p.Index // 2, "kept_volumes": 131}
+    )
+    for stored, own in zip(runs.values(), cutoffs, strict=True):
+        path = stored.path("spectrum.json")
+        size, fit = path.stat().st_size, json.loads(path.read_text())
+        path.write_text(json.dumps(fit | {"BandEdgesHz": own.round(5).tolist()}).ljust(size))
+    return study
+
+
+@pytest.mark.parametrize("noise", [0, 0.002])
+def test_cutoffs_that_follow_the_contrast_are_named_and_not_adjusted_away(tmp_path, noise):
+    people = make_people()
+    is_autistic = (people["diagnosis"] == "autism").to_numpy()
+    cutoffs = np.random.default_rng(0).normal([0.05, 0.11], noise, (30, 2))
+    cutoffs[:, 0] += 0.01 * is_autistic
+    study = with_cutoffs(tmp_path, people, cutoffs)
+    entry, text, _ = analyse(study, "--covariates")
+    truth = sm.OLS(1.0 * is_autistic, np.c_[np.ones(30), cutoffs.round(5)[:, : 1 + (noise > 0)]])
+    assert entry["UnadjustedCutOffs"] == pytest.approx(
+        {"Explained": truth.fit().rsquared, "FollowContrast": True}
+    )
+    assert result(study, "summary.tsv")["survive_cuts"].isna().all()
+    assert "The cut-offs follow diagnosis" in text
+
+
+def test_cutoffs_that_would_cost_a_small_cohort_its_power_are_not_held_against_it(tmp_path):
+    """Four people a group, whose cut-offs are the same in both: 6 degrees of freedom, or 4."""
+    cutoffs = np.random.default_rng(0).normal([0.05, 0.11], 0.005, (4, 2)).repeat(2, axis=0)
+    study = with_cutoffs(tmp_path, make_people(8), cutoffs)
+    entry, text, _ = analyse(study, "--covariates")
+    assert entry["UnadjustedCutOffs"] == pytest.approx({"Explained": 0, "FollowContrast": False})
+    assert "the bands keep" not in text and "cut-offs follow" not in text
+
+
+def test_fixed_cutoffs_are_neither_checked_nor_tested(tmp_path):
+    study = with_cutoffs(tmp_path, make_people(), np.tile([0.05, 0.11], (30, 1)))
+    entry, text, _ = analyse(study)
+    assert entry["FixedCutOffs"] and "(over 0.110 Hz), for everyone" in text
+    assert result(study, "summary.tsv")["survive_cuts"].isna().all()
+    assert not result(study, "spectrum_tests.tsv")["quantity"].str.startswith("cut").any()
+    assert "further covariates" not in read_citation(study.output / "group/diagnosis")
+
+
+@pytest.fixture(scope="module")
+def partial_study(tmp_path_factory):
+    """At one site, everyone has `go` and 8 of 40 have `stop` and the links. All have an effect."""
+
+    def outputs(person):
+        rng, effect = np.random.default_rng(person.Index), 30 * (person.diagnosis == "autism")
+        sizes = rng.normal(size=(2, PARCELS)) + effect * (np.arange(PARCELS) == 2)
+        links = rng.normal(size=(PARCELS, PARCELS)) + pair(3, 4, effect)
+        if person.Index >= 8:
+            return {"outputs": [(SIZES, {"go": sizes[0], "stop": sizes[1] * np.nan})]}
+        by_key = dict(zip(SIZES.keys, sizes, strict=True))
+        return {"outputs": [(SIZES, by_key), (LINKS, {"all": links + links.T})]}
+
+    people = make_people(40).assign(site="north")
+    return build(tmp_path_factory.mktemp("partial"), people, planted, outputs)[0]
+
+
+def test_a_measure_that_few_people_have_is_given_with_its_own_n(partial_study, capsys):
+    entry, text, _ = analyse(partial_study, "--covariates", "site", "age", "--overwrite")
+    few = {"": 8, "control": 4, "autism": 4}
+    assert entry["SampleSizes"] == {"size": {"stop": few}, "links": {"all": few}}
+    assert "Links (n = 4 in autism and 4 in control) shows an effect" in text
+    assert "Size (n = 4 in autism and 4 in control for stop): " in text
+    assert "Size (n = 8 for stop): " in text
+    assert "on links rests on only 8 of the 40 people" in text
+    sentence = "Only 8 of the 40 people contributed to size (stop)."
+    assert f"warning: In task rest: {sentence}" in capsys.readouterr().err
+    assert sentence in read_citation(partial_study.output / "group/diagnosis")
+
+
+def test_the_terminal_gives_the_first_screen_without_constant_covariates(partial_study):
+    entry, text, lines = analyse(partial_study, "--covariates", "site", "age", "--overwrite")
+    assert (entry["Covariates"], entry["PermutedWithin"]) == (["age"], None)
+    assert lines[0].endswith("for age. The same for everyone, and so not adjusted for: site.")
+    for label in ("Findings ", "Whether to believe it: ", "Everyone's mean against zero. "):
+        text = text.replace(label, "")
+    assert text.replace(" ", "").startswith("".join(lines).replace(" ", "") + "Attention")
+    summary = result(partial_study, "summary.tsv").set_index("band")
+    assert summary["survive_cuts"].notna().groupby("band").any().to_dict() == {
+        **dict.fromkeys(("ultralow", "low", "high"), True),
+        **dict.fromkeys(("broadband", "all"), False),
+    }
+
+
+def test_motion_that_few_people_have_does_not_pass_its_check(tmp_path):
+    people = make_people(24)
+    people.loc[8:, "mean_fd"] = pd.NA
+    _, text, _ = analyse(build(tmp_path, people, planted)[0])
+    assert "Known for too few people or visits, and so not adjusted for: mean_fd." in text
+    assert "Head motion is not known for each person." in text

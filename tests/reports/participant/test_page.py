@@ -1,0 +1,85 @@
+import io
+import json
+
+import nibabel as nib
+import numpy as np
+import pytest
+from PIL import Image, ImageColor
+
+from bids_app.reports.card import name_target
+from bids_app.reports.participant.charts import Axis, line
+from bids_app.reports.participant.sections import UNCOVERED, draw_slices
+from tests import builders
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    """Two runs, one with a censored volume and without its first parcel."""
+    folder = tmp_path_factory.mktemp("participant")
+    atlas = builders.write_atlas(folder)
+    names = ["<b>x</b>", *builders.NAMES[1:]]
+    labels = {"index": range(1, 19), "name": names, "network": ["=1+1", "<b>y</b>"] * 9}
+    builders.write_tsv(folder / "atlas-Blocks_dseg.tsv", labels)
+    confounds = builders.make_confounds()
+    confounds.loc[40, "framewise_displacement"] = 2
+    mask = (builders.LABELS != 1).astype(np.uint8)
+    builders.write_run(folder / "data", mask=mask, confounds=confounds)
+    builders.write_run(folder / "data", "sub-01_task-movie")
+    flags = ["--atlas", atlas, "--fd-threshold", 0.5]
+    assert builders.mbbn(folder / "data", folder / "out", "participant", *flags) == 0
+    return folder / "out/sub-01.html"
+
+
+def test_each_run_is_shown_and_labels_stay_text(report, open_page):
+    page = open_page(report)
+    movie, rest = page.locator("section").all()
+    assert movie.locator("h3").all_inner_texts() == [
+        *("Atlas and coverage", "Motion and signals", "Spectrum and bands", "Attention"),
+        "The model's autism score",
+    ]
+    assert "Every parcel has a signal" in movie.inner_text()
+    assert "The task is 'movie'" in movie.inner_text()
+    for fact in ("149 of 150", "17 of 18", "went on without: <b>x</b>.", "=1+1", "Knee 1"):
+        assert fact in rest.inner_text()
+    explained = page.locator("#terms dt").all_inner_texts()
+    assert {"attention", "knee", "band", "Lorentzian", "split-half r", "score"} <= set(explained)
+    fit = json.loads(builders.only(report.parent, "*rest*_spectrum.json").read_text())
+    assert "low, {:.3f} to {:.3f} Hz".format(*fit["BandEdgesHz"]) in rest.text_content()
+    assert rest.locator("figure").count() == 6
+    assert page.locator("b").count() == 0
+    rest.get_by_role("button", name="Band").click()
+    assert rest.locator("td:first-child").all_inner_texts() == ["high", "low", "ultralow"]
+
+
+@pytest.mark.parametrize("flipped", [False, True])
+def test_left_is_on_the_left_however_the_image_is_stored(tmp_path, flipped):
+    labels = np.repeat([1, 2], 500).reshape(10, 10, 10).astype(np.int16)
+    image = nib.Nifti1Image(labels, np.diag([5, 5, 5, 1]))
+    (image.slicer[::-1] if flipped else image).to_filename(tmp_path / "image.nii")
+    drawn = draw_slices(tmp_path / "image.nii", tmp_path / "image.nii", uncovered=np.array([1]))
+    pixels = np.asarray(Image.open(io.BytesIO(drawn)).convert("RGB"))
+    first = (pixels == ImageColor.getrgb(UNCOVERED)).all(axis=2)[:70, :70]
+    assert first[:, :35].any()
+    assert not first[:, 35:].any()
+
+
+def test_axes_place_values_and_lines_break_at_gaps():
+    x, y = Axis(0.01, 1, 0, 100, log=True), Axis(0, 0.6, 60, 0)
+    assert x.ticks(4) == [(0, "0.01"), (50, "0.1"), (100, "1")]
+    assert y.ticks(3) == [(60, "0"), (40, "0.2"), (20, "0.4"), (0, "0.6")]
+    path = line(x, y, np.array([0.01, 0.05, 0.1, 1]), np.array([0, np.nan, 0.3, 9]))
+    assert path == "M0.0 60.0M50.0 30.0L100.0 0.0"
+
+
+@pytest.mark.parametrize(
+    ("target", "level", "name"),
+    [
+        ("diagnosis", "autism", "autism"),
+        ("impulsivity", "high", "impulsivity (high)"),
+        ("smoker", "1", "smoker"),
+        ("age", None, "age"),
+        (None, None, None),
+    ],
+)
+def test_a_score_is_named_after_what_the_model_was_trained_for(target, level, name):
+    assert name_target({"Target": target, "PositiveLevel": level}) == name

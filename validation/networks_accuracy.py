@@ -1,0 +1,99 @@
+"""PS-NET's maps against planted ones, and as a fingerprint of real people.
+
+python -m validation.networks_accuracy planted DEMO_FOLDER    (of `demo --system psnet`)
+python -m validation.networks_accuracy runs OUTPUT_DIR MODEL_DIR [LABEL ...]
+
+`runs` needs two resting runs of each person. It counts the people with these labels, whom the
+model should not have seen, and seeks their matches among everyone.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.optimize import linear_sum_assignment
+
+from bids_app.families.psnet import network as fnl
+from bids_app.families.psnet.demo import Brain, parcel_name
+from bids_app.models.registry import load_model
+from bids_app.store.stored import find_stored
+from bids_app.training.stored_samples import run_data
+
+LATER_VOLUMES = 10
+
+
+def matched(maps, others):
+    """The mean r between (networks, locations) maps, paired one to one."""
+    r = np.corrcoef(maps, others)[: len(maps), len(maps) :]
+    return r[linear_sum_assignment(-r)].mean()
+
+
+@torch.no_grad()
+def maps_of(model, run):
+    """By method or change to the run, (networks, locations) maps."""
+    network, prepared = model.network, model.prepare(run_data(run, model.features))
+    kept = np.flatnonzero(prepared.run.kept)
+    series = network.locations.series(prepared, kept)
+    maps = {
+        "model": network.maps(series),
+        "dual regression": fnl.dual_regression(series, network.start(series)),
+        "cohort maps": network.start(series),
+        "later": network.maps(network.locations.series(prepared, kept[LATER_VOLUMES:])),
+        "reversed": network.maps(series.flip(1)),
+    }
+    return prepared, {name: values[0].numpy() for name, values in maps.items()}
+
+
+def steadiness(maps):
+    """The lowest r of any one network's map with itself after each change."""
+    return {
+        name: min(np.corrcoef(*pair)[0, 1] for pair in zip(maps["model"], maps[name], strict=True))
+        for name in ("later", "reversed")
+    }
+
+
+def against_planted(model, runs, brain):
+    """A row for each run: each method's r with the planted maps, and `steadiness`."""
+    rows = []
+    for run in runs:
+        prepared, maps = maps_of(model, run)
+        row, planted = steadiness(maps), brain.planted_maps(int(run.participant))
+        for name in ("model", "dual regression", "cohort maps"):
+            images = model.network.locations.on_own_grid(maps[name], prepared)
+            row[name] = matched(np.array(images)[:, brain.mask], planted)
+        rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def planted(folder):
+    brain, output = Brain(), Path(folder) / "mbbn"
+    runs = find_stored(output)
+    print(against_planted(load_model(Path(folder) / "model"), runs, brain).describe().round(4))
+    shares = pd.Series(brain.border_shares(), map(parcel_name, range(brain.parcels)))
+    importance = pd.Series(runs[0].prediction()["RegionalImportance"])
+    tests = pd.read_csv(output / "group" / "group" / "parcels.tsv", sep="\t").query("q < 0.05")
+    found = tests.query("measure == 'network'").groupby("parcel")["q"].min()
+    table = pd.DataFrame({"shifted": shares, "importance": importance, "least q": found})
+    print(table.sort_values("importance", ascending=False).head(10))
+    print(f"Shifted by a tenth or more: {list(shares.index[shares > 0.1])}")
+    print(f"Found: {shares[found.index].round(2).to_dict()}")
+    print(tests.groupby("measure").size())
+
+
+def two_runs(output, model_dir, *labels):
+    model, runs = load_model(model_dir), [r for r in find_stored(output) if r.task == "rest"]
+    maps = [maps_of(model, run)[1] for run in runs]
+    people = np.array([run.participant for run in runs])
+    r = np.corrcoef([own["model"].ravel() for own in maps])
+    np.fill_diagonal(r, -1)
+    is_matched = pd.Series(people[r.argmax(axis=1)] == people).groupby(people).all()
+    counted = is_matched[list(labels)] if labels else is_matched
+    print(f"Each other's best match among {len(runs)} runs: {counted.sum()} of {len(counted)}")
+    print(pd.DataFrame(map(steadiness, maps)).describe().round(4))
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    {"planted": planted, "runs": two_runs}[sys.argv[1]](*sys.argv[2:])
