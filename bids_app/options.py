@@ -125,6 +125,9 @@ class Option:
         a tuple, and in Python a lone value stands for a list of one.
     repeated
         Whether it may be given several times, each time with `count` values.
+    flag
+        Its flag, if that is not its name. An argument that is positional in Python is a flag on
+        the command line if it has one.
     aliases
         Other flags for it.
     """
@@ -134,6 +137,7 @@ class Option:
     check: Check = text
     count: int | Literal["+", "*"] | None = None
     repeated: bool = False
+    flag: str | None = None
     aliases: tuple[str, ...] = ()
 
     @property
@@ -162,7 +166,7 @@ def _as_list(value: object) -> list[Any]:
 
 @dataclass(frozen=True)
 class Declaration:
-    """One field of `Options`. Its `section` is the title of the class that declares it."""
+    """A field of `Options` on the command line. Its `section` is the title of its class."""
 
     name: str
     annotation: Any
@@ -174,7 +178,7 @@ class Declaration:
     @property
     def flag(self) -> str:
         """A keyword of Python, such as `from_`, has an underscore that its flag lacks."""
-        return "--" + self.name.removesuffix("_").replace("_", "-")
+        return self.option.flag or "--" + self.name.removesuffix("_").replace("_", "-")
 
     @property
     def help(self) -> str:
@@ -210,8 +214,9 @@ class Options:
             annotated: Any = field.type
             section = getattr(owners[field.name], "title", "")
             (option,) = annotated.__metadata__
+            is_positional = not field.kw_only and option.flag is None
             yield Declaration(
-                field.name, annotated.__origin__, option, field.default, not field.kw_only, section
+                field.name, annotated.__origin__, option, field.default, is_positional, section
             )
 
 
