@@ -12,12 +12,11 @@ from bids_app.group.options import Inclusion
 from bids_app.inputs.people.phenotypes import Phenotypes, Variable
 from bids_app.signals.signature import same_scans
 from bids_app.stats.design import MIN_PER_LEVEL
-from bids_app.store.acquisition import People, mean_over_runs
+from bids_app.store.acquisition import MOTION, People, mean_over_runs
 from bids_app.store.stored import StoredRun
 
 logger = logging.getLogger(__name__)
 
-MOTION = "mean_fd"
 NO_ROW = "no row in the participants table"
 _NAMED_REPEATS = 5
 

@@ -15,6 +15,8 @@ import pandas as pd
 from bids_app.inputs.people.phenotypes import Variable
 from bids_app.store.stored import StoredRun
 
+# The name of mean framewise displacement, as a column and as a covariate.
+MOTION = "mean_fd"
 # Each fact's name, and what a sentence calls it.
 SETTINGS = {"TR": "the repetition time (TR)", "voxel_size": "the voxel size"}
 AMOUNTS = {
