@@ -75,6 +75,8 @@ class Model(nn.Module, ABC, Generic[Input]):
     recipe: ClassVar[Recipe] = Recipe()
     #: Its variants, by their names in `evaluate --compare`.
     ablations: ClassVar[dict[str, Ablation]] = {}
+    #: The baselines that its evaluation always shows, by their names in `--compare`.
+    baselines: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, card: ModelCard) -> None:
         super().__init__()
@@ -85,6 +87,11 @@ class Model(nn.Module, ABC, Generic[Input]):
     @abstractmethod
     def configure(cls, cohort: CohortShape, settings: dict[str, Any]) -> dict[str, Any]:
         """The architecture of a new model: `settings`, and what depends on the cohort."""
+
+    @classmethod
+    def migrate_settings(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        """Today's settings from those in a card of any release."""
+        return stored
 
     @abstractmethod
     def methods(self) -> Methods:
@@ -172,6 +179,8 @@ class Model(nn.Module, ABC, Generic[Input]):
             reasons=(*reasons, *untrained),
             seen_in_training=was_seen(self.card, origin, prepared.run.repetition_time),
             details=self.details(prepared),
+            cutoffs_hz=self.cutoffs_hz(prepared),
+            banded=self.shared_bands(prepared),
         )
 
     # Training. The loop sets the mode, seeds PyTorch, and steps every parameter that got a

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bids_app.measures import Output
+from bids_app.signals.bands import BandedRun
 from bids_app.signals.knees import Knees
 from bids_app.signals.run import Run
 
@@ -74,6 +75,10 @@ class Inference:
     details : dict
         Further keys of the run's `_prediction.json`. Its report shows the paragraphs under
         `Remarks`.
+    cutoffs_hz : (low, high) or None
+        Where the model cut the run into bands, if it did. Band correlation uses the same cut-offs.
+    banded : BandedRun or None
+        The whole run as `band_run` splits it there, if the model has computed that anyway.
     """
 
     outputs: Sequence[Output]
@@ -83,3 +88,5 @@ class Inference:
     reasons: tuple[str, ...]
     seen_in_training: bool
     details: Mapping[str, Any] = field(default_factory=dict)
+    cutoffs_hz: tuple[float, float] | None = None
+    banded: BandedRun | None = None

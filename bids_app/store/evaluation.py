@@ -22,6 +22,8 @@ from bids_app.store.record import FORMAT_VERSION, check_format
 # MERGED: The outputs that explain each score of an evaluation, kept while its job runs.
 
 FOLDER = "attributions"
+# The values of the column `method` that have a fixed meaning.
+MODEL, COVARIATES, SITES, TANGENT, STACK = "model", "covariates", "sites", "tangent", "stack"
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy.stats import f_oneway
 
-from bids_app.group.screening import MOTION
 from bids_app.stats.terms import choose_transform, covariate_basis
+from bids_app.store.acquisition import MOTION
 from bids_app.training.baselines.base import Baseline, Fitted, standardised
 
 _SITE_ALPHA = 0.05
