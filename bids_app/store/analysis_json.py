@@ -1,0 +1,189 @@
+"""`analysis.json`: writing an analysis's record, and reading an analysis of any output format."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from bids_app.atlases.parcels import read_written_parcels
+from bids_app.errors import InputError
+from bids_app.io.atomic import write_json
+from bids_app.io.tables import read_json
+from bids_app.measures import Measure
+from bids_app.references import Methods, Reference
+from bids_app.signals.run import BANDS
+from bids_app.store.analysis import (
+    Analysis,
+    AnalysisSettings,
+    BandSpecificity,
+    Check,
+    CohortRecord,
+    CorrectedP,
+    ScoringModel,
+    UnadjustedCutoffs,
+    Verdict,
+    matrices_name,
+)
+from bids_app.store.group_tables import Tables
+from bids_app.store.record import FORMAT_VERSION, check_format
+from bids_app.version import __version__
+
+RECORD, ATLAS = "analysis.json", "atlas_dseg.tsv"
+# A field's key is its name in CamelCase, but for these.
+_KEYS = {
+    "n_people": "People",
+    "n_visits": "Visits",
+    "n_clusters": "Clusters",
+    "n_in_training": "SeenInTraining",
+    "interactions": "Meanings",
+    "scan_imbalances": "GoesWith",
+    "fixed_cutoffs": "FixedCutOffs",
+    "unadjusted_cutoffs": "UnadjustedCutOffs",
+    "why_untestable": "Obstacle",
+    "why_no_band_differences": "NoBandDifferences",
+    "why_no_spectrum_tests": "NoSpectrumTests",
+    "why_no_accuracy": "NoAccuracy",
+}
+# Format 1 did not describe its measures, and tested both directions of all but correlation.
+_MEASURES_OF_FORMAT_1: Mapping[str, Mapping[str, Any]] = {
+    "attention": {
+        "Description": "Attention shares out a weight of one from each parcel over the others.",
+        "Symmetric": False,
+        "Scale": "log_ratio",
+    },
+    "attribution": {
+        "Description": "Attribution is what the model made of each edge.",
+        "Symmetric": False,
+        "ShapedByLabels": True,
+    },
+    "pearsoncorrelation": {
+        "Title": "correlation",
+        "Description": "Correlation is Pearson's, between two parcels' signals.",
+        "Scale": "fisher_z",
+        "CorrectedApart": ["broadband"],
+    },
+}
+
+Json = dict[str, Any]
+
+
+def write_analysis_record(folder: Path, analysis: Analysis) -> None:
+    content = {
+        "FormatVersion": FORMAT_VERSION,
+        "SoftwareVersion": __version__,
+        "Settings": asdict(analysis.settings),
+        "InputChecksum": analysis.input_checksum,
+        "Dataset": analysis.dataset,
+        "Verdicts": [*map(_to_json, analysis.verdicts)],
+        "Cohorts": [*map(_to_json, analysis.cohorts)],
+        "Model": analysis.model and _to_json(analysis.model),
+        "ModelChecksum": analysis.model_checksum,
+        "ParticipantMethods": analysis.participant_methods.text,
+        "ParticipantCited": [*map(_to_json, analysis.participant_methods.cited)],
+        "UsableColumns": analysis.usable_columns,
+        "Files": analysis.files,
+    }
+    write_json(folder / RECORD, content)
+
+
+def read_analysis(folder: Path, with_tables: bool = True) -> Analysis:
+    """An analysis of this or any earlier format. Those of 0.1.0 and 0.2.0 have no verdicts."""
+    path = folder / RECORD
+    if not path.is_file():
+        raise InputError(
+            f"{folder}: holds no {RECORD}. Give the folder of a group analysis, such as "
+            "OUTPUT_DIR/group/diagnosis."
+        )
+    content = read_json(path)
+    check_format(content.get("FormatVersion"), path)
+    try:
+        content = _migrated(content, folder)
+        cited = tuple(_from_json(Reference, work) for work in content["ParticipantCited"])
+        settings = {f.name for f in fields(AnalysisSettings)} & content["Settings"].keys()
+        return Analysis(
+            settings=AnalysisSettings(**{name: content["Settings"][name] for name in settings}),
+            parcels=read_written_parcels(folder / ATLAS),
+            cohorts=tuple(map(_read_cohort, content["Cohorts"])),
+            tables=Tables.read(folder) if with_tables else Tables(),
+            verdicts=tuple(map(_read_verdict, content["Verdicts"])),
+            model=_from_json(ScoringModel, content["Model"]),
+            model_checksum=content["ModelChecksum"],
+            participant_methods=Methods(content["ParticipantMethods"], cited),
+            usable_columns=content["UsableColumns"],
+            input_checksum=content["InputChecksum"],
+            dataset=content["Dataset"],
+            folder=folder,
+            files=content["Files"],
+        )
+    except (AttributeError, KeyError, TypeError, ValueError, FileNotFoundError) as error:
+        raise InputError(
+            f"{folder}: this analysis is damaged ({error!r}). Run it again with --overwrite."
+        ) from None
+
+
+def _read_cohort(content: Json) -> CohortRecord:
+    return _from_json(
+        CohortRecord,
+        content,
+        measures=tuple(_from_json(Measure, measure) for measure in content["Measures"]),
+        unadjusted_cutoffs=_from_json(UnadjustedCutoffs, content.get("UnadjustedCutOffs")),
+        omnibus=_from_json(CorrectedP, content.get("Omnibus")),
+    )
+
+
+def _read_verdict(content: Json) -> Verdict:
+    by_measure = content["BandSpecificity"].items()
+    return _from_json(
+        Verdict,
+        content,
+        checks=tuple(_from_json(Check, check) for check in content["Checks"]),
+        strongest=_from_json(CorrectedP, content["Strongest"]),
+        band_specificity={name: _from_json(BandSpecificity, bands) for name, bands in by_measure},
+    )
+
+
+def _to_json(record: Any) -> Json:
+    return asdict(record, dict_factory=lambda items: {_key(name): value for name, value in items})
+
+
+def _from_json(kind: Any, content: Json | None, **nested: Any) -> Any:
+    """Unknown keys are passed over, absent ones take their default, and lists become tuples."""
+    if content is None:
+        return None
+    stored = {f.name: content[_key(f.name)] for f in fields(kind) if _key(f.name) in content}
+    return kind(**{k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()} | nested)
+
+
+def _key(name: str) -> str:
+    return _KEYS.get(name) or name.title().replace("_", "")
+
+
+def _migrated(content: Json, folder: Path) -> Json:
+    """With what formats 1 and 2 lack, where a field's default does not say it."""
+    cohorts = content["Cohorts"]
+    if content["FormatVersion"] == 1:
+        reference = content["Settings"]["reference"]
+        cohorts = [_cohort_from_format_1(cohort, reference, folder) for cohort in cohorts]
+    cohorts = [{"CovariateVariables": cohort["Covariates"]} | cohort for cohort in cohorts]
+    absent = {"Verdicts": [], "ParticipantCited": [], "ModelChecksum": None, "Dataset": None}
+    return absent | content | {"Cohorts": cohorts}
+
+
+def _cohort_from_format_1(cohort: Json, reference: str | None, folder: Path) -> Json:
+    measures = []
+    for name, described in _MEASURES_OF_FORMAT_1.items():
+        if (path := folder / matrices_name(cohort["Prefix"], name, "mean")).exists():
+            with h5py.File(path, "r", locking=False) as file:
+                keys = [key for key in (*BANDS, "broadband") if key in file]
+            measures.append({"Name": name, "Kind": "matrix", "Keys": keys, "Title": name})
+            measures[-1] |= described
+    leading = [measure["Name"] for measure in measures[:1]]
+    return cohort | {
+        "Visits": cohort["People"],
+        "References": [] if reference is None else [reference],
+        "Measures": measures,
+        "MainMeasure": next(iter(leading), None),
+        "LeadingMeasures": leading,
+    }
