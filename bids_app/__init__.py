@@ -13,14 +13,16 @@ if TYPE_CHECKING:
     from bids_app.features.trials.api import trial_betas
     from bids_app.features.voxels.api import voxel_series
     from bids_app.group.compare import compare
-    from bids_app.group.composite import composite
     from bids_app.group.workflow import run_group
     from bids_app.inputs.given import atlas_parcels, extract
     from bids_app.participant.analyse import analyse
     from bids_app.participant.workflow import run_participant
     from bids_app.signals.run import BANDS
     from bids_app.store.stored import find_stored
-    from bids_app.training.api import evaluate, export, import_series, train
+    from bids_app.tools.composite import composite
+    from bids_app.tools.export import export
+    from bids_app.tools.series_import import import_series
+    from bids_app.training.api import evaluate, train
 
 __all__ = [
     "BANDS",
@@ -51,13 +53,13 @@ _HOMES = {
     "analyse": "participant.analyse",
     "atlas_parcels": "inputs.given",
     "compare": "group.compare",
-    "composite": "group.composite",
+    "composite": "tools.composite",
     "evaluate": "training.api",
-    "export": "training.api",
+    "export": "tools.export",
     "extract": "inputs.given",
     "find_stored": "store.stored",
     "forecast": "families.boldcast.api",
-    "import_series": "training.api",
+    "import_series": "tools.series_import",
     "personal_networks": "families.psnet.api",
     "regional_measures": "features.regional.api",
     "run_group": "group.workflow",

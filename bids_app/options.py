@@ -160,6 +160,11 @@ class Option:
         return tuple(map(self.check, values))
 
 
+def as_paths(value: StrPath | Sequence[StrPath]) -> list[Path]:
+    """The value of an option that takes one path or several."""
+    return [Path(each) for each in _as_list(value)]
+
+
 def _as_list(value: object) -> list[Any]:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 

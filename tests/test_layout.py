@@ -10,6 +10,7 @@ ROOT = Path(bids_app.__file__).parent
 ORDER = [
     "__init__",
     "cli",
+    "tools",
     "participant",
     "group",
     "families",

@@ -10,7 +10,7 @@ import bids_app
 FUNCTIONS = [
     name
     for name in bids_app.__all__
-    if inspect.isfunction(own := getattr(bids_app, name)) and ".api." in own.__module__
+    if inspect.isfunction(getattr(bids_app, name)) and name != "find_stored"
 ]
 
 

@@ -11,8 +11,8 @@ from scipy.io import savemat
 from bids_app.cli.tools import main
 from bids_app.errors import InputError
 from bids_app.io.names import join
-from bids_app.participant.series_import import compile_pattern, name_runs
 from bids_app.store.stored import find_stored
+from bids_app.tools.series_import import compile_pattern, name_runs
 from tests.builders import NAMES, contents, make_series, mbbn, only, read_tsv
 
 SERIES = make_series()

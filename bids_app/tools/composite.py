@@ -1,4 +1,4 @@
-"""`composite`: from the scales in some tables to one score, in a table of participants."""
+"""A composite score: the first factor of several scales, and its split at the median."""
 
 import logging
 from collections.abc import Sequence
@@ -22,51 +22,11 @@ from bids_app.inputs.people.table import (
 )
 from bids_app.io.atomic import write_json
 from bids_app.io.tables import SUMMARY_ROWS, column_key, find_column, write_table
+from bids_app.options import as_paths
+from bids_app.tools.options import CompositeOptions
 
 logger = logging.getLogger(__name__)
 
-
-# MERGED: The one factor that several scales share.
-
-
-@dataclass(frozen=True)
-class Factor:
-    """(scales,) correlations with the factor, and (people,) scores of mean 0 and SD 1."""
-
-    loadings: np.ndarray
-    scores: np.ndarray
-
-
-def first_factor(values: np.ndarray) -> Factor:
-    """Maximum likelihood on the complete rows of (people, scales); the first scale loads upward.
-
-    Scores are Thurstone's regression scores. With loadings l, unique variances u and standardised
-    values z, that is sum(l z / u) / (1 + sum(l^2 / u)) over the scales that a person has.
-    Someone who has fewer than half of them gets NaN.
-    """
-    known = np.isfinite(values)
-    complete = known.all(axis=1)
-    standard = (values - values[complete].mean(axis=0)) / values[complete].std(axis=0)
-    fit = _fit(standard[complete])
-    loadings = fit.components_[0] * (1 if fit.components_[0, 0] >= 0 else -1)
-    weights = loadings / fit.noise_variance_
-    scores = np.nan_to_num(standard) @ weights / (1 + known @ (loadings * weights))
-    scores[known.mean(axis=1) < 0.5] = np.nan
-    return Factor(loadings, (scores - np.nanmean(scores)) / np.nanstd(scores))
-
-
-def _fit(standard: np.ndarray) -> FactorAnalysis:
-    """The likelihood depends on the people only through their covariance. So each step works on
-    a few rows that have that covariance, and the tolerance shrinks with the number of rows."""
-    people, scales = standard.shape
-    variances, axes = np.linalg.eigh(standard.T @ standard / people)
-    half = np.sqrt(scales * variances.clip(0))[:, None] * axes.T
-    tolerance = 1e-4 * 2 * scales / people
-    analysis = FactorAnalysis(1, svd_method="lapack", tol=tolerance, max_iter=20_000)
-    return analysis.fit(np.vstack([half, -half]))
-
-
-# MERGED: `composite`: from the scales in some tables to one score, in a table of participants.
 
 FEWEST_SCALES, MOST_SCALES = 3, 200
 _PEOPLE_FOR_A_SCALE = 3
@@ -85,31 +45,50 @@ class Composite:
     loadings: pd.Series
 
 
-def combine_scales(scales: pd.DataFrame) -> Composite:
-    """From (people, scales) numbers."""
-    _require_factor(scales)
-    factor = first_factor(scales.to_numpy())
-    scores = pd.Series(factor.scores, scales.index)
-    levels = pd.Series(np.where(scores > scores.median(), "high", "low"), scales.index)
-    return Composite(
-        scores, levels.where(scores.notna()), pd.Series(factor.loadings, scales.columns)
-    )
+def composite(scales: pd.DataFrame) -> Composite:
+    """Combine several scales into one score, their first factor.
+
+    Parameters
+    ----------
+    scales : DataFrame of shape (people, scales)
+        The score rises with the first column. NaN is missing, and a code such as -999 is refused.
+        A column `participant_id` becomes the index.
+
+    Returns
+    -------
+    Composite
+        `scores` in SDs and `levels` by person, and `loadings` by scale.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> values = rng.standard_normal((400, 1)) * [2, 1, -1] + rng.standard_normal((400, 3))
+    >>> result = composite(pd.DataFrame(values, columns=["motor", "urgency", "planning"]))
+    >>> result.loadings.round(1).tolist(), result.scores.shape, sorted(set(result.levels))
+    ([0.9, 0.7, -0.7], (400,), ['high', 'low'])
+    """
+    table = pd.DataFrame(scales)
+    if ids := find_column(table, ID_COLUMNS, "scales"):
+        table = table.set_index(ids)
+    people = given_people(table, "scales")
+    numbers = pd.DataFrame({name: people.numbers(name).to_numpy() for name in people.cells})
+    return _combine_scales(numbers.set_axis(table.index).set_axis(table.columns, axis="columns"))
 
 
-def write_composite(
-    tables: Sequence[Path], columns: Sequence[str], name: str, out: Path, overwrite: bool
-) -> pd.Series:
-    """Write the score, its level and the tables' own columns. Return the loadings by column."""
-    _require_room(tables, out, overwrite)
+def write_composite(options: CompositeOptions) -> pd.Series:
+    """Write the score, its level and the tables' columns. Return the loadings by column."""
+    tables, name, out = as_paths(options.tables), options.name, Path(options.out)
+    _check_output_is_free(tables, out, options.overwrite)
     phenotypes, level = _read_tables(tables), f"{name}_level"
     for taken in ("participant_id", *phenotypes.cells):
         if column_key(taken) in (column_key(name), column_key(level)):
             raise InputError(f"The tables have a column '{taken}' already. Give another --name.")
-    words = (word.strip() for given in columns for word in given.split(","))
+    words = (word.strip() for listed in options.columns for word in listed.split(","))
     names = dict.fromkeys(phenotypes.column(word) for word in words if word)
-    scales = pd.DataFrame({own: phenotypes.numbers(own) for own in names})
-    found = combine_scales(scales)
-    loadings, scores, median = found.loadings, found.scores, found.scores.median()
+    scales = pd.DataFrame({column: phenotypes.numbers(column) for column in names})
+    result = _combine_scales(scales)
+    loadings, scores, median = result.loadings, result.scores, result.scores.median()
     if scores.isna().any():
         logger.warning(
             "%d people have fewer than half of the scales and get no score, such as sub-%s.",
@@ -118,7 +97,9 @@ def write_composite(
     if weak := list(loadings.index[loadings.abs() < _WEAK_LOADING]):
         logger.warning("These hardly belong to the factor: %s.", ", ".join(weak))
 
-    own = pd.DataFrame({"participant_id": "sub-" + scores.index, name: scores, level: found.levels})
+    table = pd.DataFrame(
+        {"participant_id": "sub-" + scores.index, name: scores, level: result.levels}
+    )
     notes = {
         name: {
             "Description": "The first factor of the scales under Loadings, in SDs of these people.",
@@ -132,11 +113,52 @@ def write_composite(
         },
     }
     write_json(out.with_suffix(".json"), notes | {c: n for c, n in phenotypes.notes.items() if n})
-    write_table(out, own.join(phenotypes.cells))
+    write_table(out, table.join(phenotypes.cells))
     return loadings
 
 
-def _require_room(tables: Sequence[Path], out: Path, overwrite: bool) -> None:
+def _combine_scales(scales: pd.DataFrame) -> Composite:
+    """From (people, scales) numbers."""
+    _require_factor(scales)
+    loadings, factor_scores = _first_factor(scales.to_numpy())
+    scores = pd.Series(factor_scores, scales.index)
+    levels = pd.Series(np.where(scores > scores.median(), "high", "low"), scales.index)
+    return Composite(scores, levels.where(scores.notna()), pd.Series(loadings, scales.columns))
+
+
+def _first_factor(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(scales,) loadings, and (people,) scores of mean 0 and SD 1.
+
+    The factor is fitted by maximum likelihood to the complete rows of (people, scales), and the
+    first scale loads upward.
+
+    Scores are Thurstone's regression scores. With loadings l, unique variances u and standardised
+    values z, that is sum(l z / u) / (1 + sum(l^2 / u)) over the scales that a person has.
+    Someone who has fewer than half of them gets NaN.
+    """
+    known = np.isfinite(values)
+    complete = known.all(axis=1)
+    standard = (values - values[complete].mean(axis=0)) / values[complete].std(axis=0)
+    fit = _fit(standard[complete])
+    loadings = fit.components_[0] * (1 if fit.components_[0, 0] >= 0 else -1)
+    weights = loadings / fit.noise_variance_
+    scores = np.nan_to_num(standard) @ weights / (1 + known @ (loadings * weights))
+    scores[known.mean(axis=1) < 0.5] = np.nan
+    return loadings, (scores - np.nanmean(scores)) / np.nanstd(scores)
+
+
+def _fit(standard: np.ndarray) -> FactorAnalysis:
+    """The likelihood depends on the people only through their covariance. So each step works on
+    a few rows that have that covariance, and the tolerance shrinks with the number of rows."""
+    people, scales = standard.shape
+    variances, axes = np.linalg.eigh(standard.T @ standard / people)
+    half = np.sqrt(scales * variances.clip(0))[:, None] * axes.T
+    tolerance = 1e-4 * 2 * scales / people
+    analysis = FactorAnalysis(1, svd_method="lapack", tol=tolerance, max_iter=20_000)
+    return analysis.fit(np.vstack([half, -half]))
+
+
+def _check_output_is_free(tables: Sequence[Path], out: Path, overwrite: bool) -> None:
     if out.suffix != ".tsv":
         raise InputError(f"--out {out}: give a name that ends in .tsv.")
     if out.resolve().with_suffix("") in (table.resolve().with_suffix("") for table in tables):
@@ -152,7 +174,7 @@ def _read_tables(paths: Sequence[Path]) -> Phenotypes:
     for path in paths:
         ids = read_ids(path, labels)
         known = {*map(loose_label, labels)}
-        written = (without_prefix(own) for own in ids if column_key(own) not in SUMMARY_ROWS)
+        written = (without_prefix(cell) for cell in ids if column_key(cell) not in SUMMARY_ROWS)
         labels.update(label for label in written if loose_label(label) not in known)
     tables = [read_people_table(path, labels) for path in paths]
     return join_tables(tell_columns_apart([], tables), ())
@@ -181,29 +203,3 @@ def _require_factor(scales: pd.DataFrame) -> None:
             "One of --columns follows from the others, as a total does from its subscales, and "
             "would be taken for the factor. Leave it out."
         )
-
-
-# MERGED: `mbbn-tools composite` on a table.
-
-
-def composite(scales: pd.DataFrame) -> Composite:
-    """One score from a table with a row for each person and a column for each scale.
-
-    It is their first factor, and rises with the first column. NaN is missing, and a code
-    such as -999 is refused. A column `participant_id` becomes the index.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> rng = np.random.default_rng(0)
-    >>> values = rng.standard_normal((400, 1)) * [2, 1, -1] + rng.standard_normal((400, 3))
-    >>> found = composite(pd.DataFrame(values, columns=["motor", "urgency", "planning"]))
-    >>> found.loadings.round(1).tolist(), found.scores.shape, sorted(set(found.levels))
-    ([0.9, 0.7, -0.7], (400,), ['high', 'low'])
-    """
-    table = pd.DataFrame(scales)
-    if ids := find_column(table, ID_COLUMNS, "scales"):
-        table = table.set_index(ids)
-    people = given_people(table, "scales")
-    numbers = pd.DataFrame({name: people.numbers(name).to_numpy() for name in people.cells})
-    return combine_scales(numbers.set_axis(table.index).set_axis(table.columns, axis="columns"))

@@ -1,0 +1,1 @@
+"""The smaller jobs: importing loose series, exporting matrices, and composite scores."""

@@ -1,0 +1,152 @@
+"""The options of `import_series`, `export` and `write_composite`."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Annotated
+
+from bids_app.errors import InputError
+from bids_app.options import (
+    Number,
+    OneOf,
+    Option,
+    Options,
+    StrPath,
+    existing_file,
+    existing_folder,
+    path,
+)
+
+
+def _column_range(value: object) -> tuple[int, int]:
+    """From "229-428", or from the two numbers."""
+    spelt = "-".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+    match = re.fullmatch(r"(\d{1,5})[-:~](\d{1,5})", spelt)
+    if not match or not 0 < int(match[1]) < int(match[2]):
+        raise ValueError(f"'{spelt}' is no range of columns, such as 229-428")
+    return int(match[1]), int(match[2])
+
+
+@dataclass(frozen=True)
+class ImportOptions(Options):
+    """All that `import_series` takes."""
+
+    title = "the series"
+
+    source: Annotated[StrPath, Option("Holds a file for each run.", "FOLDER", existing_folder)]
+    out: Annotated[StrPath, Option("Where the dataset goes.", "DATASET", path)]
+    _: KW_ONLY
+    atlas: Annotated[
+        StrPath,
+        Option(
+            "The atlas that the series were made with: a label image, its table, or a name.",
+            "NAME_OR_FILE",
+        ),
+    ]
+    tr: Annotated[
+        float | None, Option("Every run's repetition time.", "SECONDS", Number(float, 0))
+    ] = None
+    tr_column: Annotated[
+        str | None, Option("The participants table's column of repetition times.", "COLUMN")
+    ] = None
+    participants_file: Annotated[
+        StrPath | None,
+        Option(
+            "A table of participants. By default, the folder's participants.tsv or .csv.",
+            "FILE",
+            existing_file,
+        ),
+    ] = None
+    pattern: Annotated[
+        str | None,
+        Option(
+            "The files' names, with * and {subject}, {session}, {task} or {run}, such as "
+            "'*_{subject}_rois_cc200.1D'. By default, the participant is the part that differs.",
+            "PATTERN",
+        ),
+    ] = None
+    task: Annotated[str, Option("The task of files that name none.", "TASK")] = "rest"
+    parcels_in: Annotated[
+        str | None,
+        Option(
+            "Needed if the files do not name their parcels, and their shape leaves it open.",
+            check=OneOf(("columns", "rows")),
+        ),
+    ] = None
+    columns: Annotated[
+        tuple[int, int] | str | None,
+        Option(
+            "The atlas's columns, counted from 1, in files with several atlases side by side.",
+            "FIRST-LAST",
+            _column_range,
+        ),
+    ] = None
+    variable: Annotated[
+        str | None, Option("The array to take from .mat files that have several.", "NAME")
+    ] = None
+    overwrite: Annotated[bool, Option("Replace an earlier import of this atlas.")] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.tr is None) == (self.tr_column is None):
+            raise InputError("Give the repetition time by one of --tr and --tr-column.")
+
+    @property
+    def column_range(self) -> tuple[int, int] | None:
+        return _column_range(self.columns) if self.columns else None
+
+
+@dataclass(frozen=True)
+class ExportOptions(Options):
+    """All that `export` takes."""
+
+    title = "the tables"
+
+    files: Annotated[
+        StrPath | Sequence[StrPath],
+        Option("Files ending in _relmat.h5, or whole output folders.", "RELMAT", path, count="+"),
+    ]
+    out: Annotated[
+        StrPath,
+        Option(
+            "Where the tables go. By default, the current folder.", "DIR", path, flag="--output-dir"
+        ),
+    ] = Path()
+    _: KW_ONLY
+    band: Annotated[
+        Sequence[str],
+        Option(
+            "Only these matrices, such as low or broadband. By default, all.", "BAND", count="+"
+        ),
+    ] = ()
+    overwrite: Annotated[bool, Option("Replace tables that exist.")] = False
+
+
+@dataclass(frozen=True)
+class CompositeOptions(Options):
+    """All that `write_composite` takes."""
+
+    title = "the score"
+
+    tables: Annotated[
+        Sequence[StrPath],
+        Option("Tables with a row for each person.", "TABLE", existing_file, count="+"),
+    ]
+    _: KW_ONLY
+    columns: Annotated[
+        Sequence[str],
+        Option("Three or more scales. The score rises with the first.", "COLUMN", count="+"),
+    ]
+    out: Annotated[
+        StrPath,
+        Option(
+            "The .tsv to write, for --participants-file. The loadings go into its .json.",
+            "FILE",
+            path,
+        ),
+    ]
+    name: Annotated[str, Option("The score's column. NAME_level holds high or low.", "NAME")] = (
+        "composite"
+    )
+    overwrite: Annotated[bool, Option("Replace that table if it exists.")] = False
