@@ -1,15 +1,19 @@
-"""Matrices of everyone in a cohort, read once and handed on in blocks of edges."""
+"""The edges of everyone in a cohort: read once, person by person, and fitted in blocks of edges.
+
+`gather` transposes the people's matrices into `CohortMatrix` tables, whose blocks lie one after
+the other in a flat array. `Room` decides whether that array is in memory or on disk.
+"""
 
 import math
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import IO
 
 import numpy as np
+
+from bids_app.io.spilled import SpillFile
 
 # What one process may hold of these tables, and what all together may.
 _IN_MEMORY_BYTES, _SHARED_BYTES = 768 * 2**20, 1536 * 2**20
@@ -58,45 +62,17 @@ class Room:
         return max(self._limit - self._memory.nbytes, _LEAST_FOR_BLOCKS)
 
     @contextmanager
-    def stores(self, tables: int, size: int) -> Iterator[Sequence["_InMemory | _OnDisk"]]:
-        """For one set of tables at a time, as the next gets the same memory.
-
-        Files have no name, so no kill can leave them behind.
-        """
+    def stores(self, tables: int, size: int) -> Iterator[Sequence[np.ndarray | SpillFile]]:
+        """A flat array for each table. One set at a time, as the next gets the same memory."""
         if tables * size > self._most_values:
             with ExitStack() as files:
                 yield [
-                    _OnDisk(files.enter_context(TemporaryFile(dir=self._scratch)))
-                    for _ in range(tables)
+                    files.enter_context(closing(SpillFile(self._scratch))) for _ in range(tables)
                 ]
             return
         if len(self._memory) < tables * size:  # A virtual machine's new pages are slow.
             self._memory = np.empty(tables * size, np.float32)
-        yield [_InMemory(values) for values in np.split(self._memory[: tables * size], tables)]
-
-
-class _InMemory:
-    def __init__(self, values: np.ndarray) -> None:
-        self._values = values
-
-    def read(self, start: int, size: int) -> np.ndarray:
-        return self._values[start : start + size]
-
-    def write(self, start: int, values: np.ndarray) -> None:
-        self.read(start, values.size).reshape(values.shape)[:] = values
-
-
-class _OnDisk:
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-
-    def read(self, start: int, size: int) -> np.ndarray:
-        self._file.seek(4 * start)
-        return np.frombuffer(self._file.read(4 * size), np.float32)
-
-    def write(self, start: int, values: np.ndarray) -> None:
-        self._file.seek(4 * start)
-        self._file.write(np.ascontiguousarray(values).data)
+        yield np.split(self._memory[: tables * size], tables)
 
 
 @dataclass(frozen=True)
@@ -109,7 +85,7 @@ class CohortMatrix:
     sample: np.ndarray
     edges: int
     width: int
-    store: _InMemory | _OnDisk
+    store: np.ndarray | SpillFile
 
     def blocks(self) -> Iterator[np.ndarray]:
         """(people, up to `width`) for each run of edges in turn."""
@@ -117,21 +93,26 @@ class CohortMatrix:
 
     def columns(self, positions: np.ndarray) -> np.ndarray:
         """(people, positions). Only the blocks that hold these edges are read."""
-        found = np.empty((len(self.sample), len(positions)), np.float32)
+        values = np.empty((len(self.sample), len(positions)), np.float32)
         numbers, within = np.divmod(positions, self.width)
         for number in np.unique(numbers):
             is_here = numbers == number
-            found[:, is_here] = self._block(number * self.width)[:, within[is_here]]
-        return found
+            values[:, is_here] = self._block(number * self.width)[:, within[is_here]]
+        return values
 
     def rewrite(self, change: Callable[[np.ndarray], np.ndarray]) -> None:
         """Replace each block by one of its shape and type."""
         for start in range(0, self.edges, self.width):
-            self.store.write(len(self.sample) * start, change(self._block(start)))
+            self.write(start, 0, change(self._block(start)))
+
+    def write(self, start: int, first_person: int, values: np.ndarray) -> None:
+        """Store consecutive people's rows of the block whose first edge is `start`."""
+        offset = len(self.sample) * start + first_person * values.shape[1]
+        self.store[offset : offset + values.size] = values.ravel()
 
     def _block(self, start: int) -> np.ndarray:
         people, width = len(self.sample), min(self.width, self.edges - start)
-        return self.store.read(people * start, people * width).reshape(people, width)
+        return self.store[people * start : people * (start + width)].reshape(people, width)
 
 
 @contextmanager
@@ -160,7 +141,7 @@ def gather(
             CohortMatrix(np.empty((people, len(sampled)), np.float32), edges, width, store)
             for store in stores
         ]
-        batch_bytes = _BATCH_BYTES if isinstance(stores[0], _OnDisk) else _CACHED_BYTES
+        batch_bytes = _BATCH_BYTES if isinstance(stores[0], SpillFile) else _CACHED_BYTES
         size = int(
             np.clip(min(batch_bytes, room.for_blocks() / 2) / (4 * tables * edges), 1, people)
         )
@@ -168,9 +149,8 @@ def gather(
             for matrix, table in zip(matrices, batch, strict=True):
                 matrix.sample[first : first + len(table)] = table.take(sampled, axis=1)
                 for start in range(0, edges, width):
-                    piece = table[:, start : start + width]
-                    matrix.store.write(people * start + first * piece.shape[1], piece)
-        batch = table = piece = np.empty(0)  # Free the batch before the blocks are fitted.
+                    matrix.write(start, first, table[:, start : start + width])
+        batch = table = np.empty(0)  # Free the batch before the blocks are fitted.
         yield matrices
 
 
@@ -179,8 +159,8 @@ def _batches(
 ) -> Iterator[tuple[int, np.ndarray]]:
     """Fill (tables, people, edges) `batch` again and again, and give its first person's number."""
     first = count = 0
-    for own in rows:
-        for table, row in zip(batch, own, strict=True):
+    for person in rows:
+        for table, row in zip(batch, person, strict=True):
             table[count] = row
         count += 1
         if count == batch.shape[1]:

@@ -1,4 +1,4 @@
-"""The largest inputs that are accepted. Each lies well above real use."""
+"""The limits of what is accepted as input. Each maximum lies well above real use."""
 
 from bids_app.errors import InputError
 
@@ -10,6 +10,9 @@ MAX_HEADER_BYTES = 250_000_000
 MAX_COLUMNS = 25_000
 MAX_TABLE_BYTES = 256 * 2**20
 REPETITION_TIMES = (0.1, 10.0)
+KNEE_RANGE_HZ = (0.001, 5)
+#: By default, a parcel counts if this share of its voxels is in the brain mask.
+MIN_COVERAGE = 0.5
 
 
 def refuse_above(limit: int, count: int, what: str, source: object) -> None:

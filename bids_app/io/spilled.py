@@ -1,34 +1,65 @@
-"""(volumes, locations) float32 series that go into a temporary file if they are large."""
+"""Float32 arrays that are too large for memory, in temporary files.
 
+`SpillFile` is the storage. On it rest a run's voxel series (`empty_series`), a cohort's matrices
+(`group.matrices`) and the features of a ridge regression (`SpillFile.mapped`).
+"""
+
+import math
+import os
 import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator
 from copy import copy
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 # A run of 2 mm and 240 volumes stays in memory.
-_MOST_BYTES = 2**28
+_IN_MEMORY_BYTES = 2**28
 #: So many locations are read at once.
 SLAB = 2**13
 
 
+class SpillFile:
+    """A flat float32 array on disk, which is read and written by slices with a start and a stop.
+
+    The file has no name, so no kill can leave it behind.
+    """
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (It lasts as long as we do.)
+        self.close = weakref.finalize(self, self._file.close)
+
+    def __getitem__(self, part: slice) -> np.ndarray:
+        values = np.empty(part.stop - part.start, np.float32)
+        self._file.seek(4 * part.start)
+        self._file.readinto(values.data)
+        return values
+
+    def __setitem__(self, part: slice, values: np.ndarray) -> None:
+        self._file.seek(4 * part.start)
+        self._file.write(np.ascontiguousarray(values, np.float32).data)
+
+    def mapped(self, shape: tuple[int, ...]) -> np.ndarray:
+        """A new file as an array of zeros. Unlike slices, its pages count as our memory."""
+        # A full disk is then an error here, not a crash when a row is written.
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(self._file.fileno(), 0, 4 * math.prod(shape))
+        return np.asarray(np.memmap(self._file, np.float32, "w+", shape=shape))
+
+
 class SpilledSeries:
-    """Is indexed like an array, in the few ways that a run's voxels are.
+    """(volumes, locations) series that are indexed in the few ways that a run's voxels are.
 
     In `order` "C" it is filled by `series[volume] = ...`, and in "F" by `series[:, a:b] = ...`.
     `series[a:b]` is a view of some volumes, and `series[:, a:b]` reads some locations.
-
-    The file is not mapped, since mapped pages count as the process's memory.
     """
 
     def __init__(self, shape: tuple[int, ...], order: Literal["C", "F"]) -> None:
-        self._stored, self._order, self._rows = shape, order, range(shape[0])
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (It lasts as long as any view.)
-        self._whole: SpilledSeries | None = None
-        weakref.finalize(self, self._file.close)
+        self._file, self._stored, self._order = SpillFile(), shape, order
+        self._rows = range(shape[0])
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -36,37 +67,33 @@ class SpilledSeries:
 
     def __setitem__(self, key: Any, values: np.ndarray) -> None:
         volumes, locations = self._stored
-        self._file.seek(4 * (key * locations if self._order == "C" else key[1].start * volumes))
-        self._file.write(np.ascontiguousarray(values.T, np.float32).data)
+        start = key * locations if self._order == "C" else key[1].start * volumes
+        self._file[start : start + values.size] = values.T
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice):
             view = copy(self)
-            view._rows, view._whole = self._rows[key], self
+            view._rows = self._rows[key]
             return view
         volumes, locations = self._stored
         columns = range(locations)[key[1]]
         if self._order == "F":
-            values = np.empty((len(columns), volumes), np.float32)
-            self._read(columns.start * volumes, values)
-            return values.T[self._rows.start : self._rows.stop]
+            values = self._file[columns.start * volumes : columns.stop * volumes]
+            return values.reshape(-1, volumes).T[self._rows.start : self._rows.stop]
         values = np.empty((len(self._rows), len(columns)), np.float32)
-        for row, own in zip(self._rows, values, strict=True):
-            self._read(row * locations + columns.start, own)
+        for number, row in enumerate(self._rows):
+            start = row * locations
+            values[number] = self._file[start + columns.start : start + columns.stop]
         return values
-
-    def _read(self, position: int, into: np.ndarray) -> None:
-        self._file.seek(4 * position)
-        self._file.readinto(into.data)
 
 
 Series = np.ndarray | SpilledSeries
 
 
 def empty_series(shape: tuple[int, ...], order: Literal["C", "F"] = "C") -> Series:
-    """In a file if they are large, and would fill less than half of the temporary folder's room."""
+    """On disk if they are large, and would fill less than half of the free temporary space."""
     size = 4 * shape[0] * shape[1]
-    if _MOST_BYTES < size < shutil.disk_usage(tempfile.gettempdir()).free / 2:
+    if _IN_MEMORY_BYTES < size < shutil.disk_usage(tempfile.gettempdir()).free / 2:
         return SpilledSeries(shape, order)
     return np.empty(shape, np.float32, order)
 

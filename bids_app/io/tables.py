@@ -1,13 +1,17 @@
-"""Reading tables as people save them, and writing them so that text stays text."""
+"""Reading tables as people save them, and writing ours as BIDS TSV.
 
-import csv
-import io
+`read_table` takes delimited text in any common encoding and separator, or a workbook. Every table
+that we write goes through `format_rows`, and is read back by `read_written_table`. Text that a
+spreadsheet would run as a formula is escaped, so that it stays text.
+"""
+
 import json
 import math
 import re
 from collections import Counter
-from collections.abc import Collection
-from itertools import chain, takewhile
+from collections.abc import Collection, Iterator
+from functools import lru_cache
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -24,36 +28,6 @@ from bids_app.io.cells import find_column as find_column
 from bids_app.io.limits import MAX_TABLE_BYTES, refuse_above
 from bids_app.io.workbooks import Sheet, report_sheets, split_workbook
 
-# MERGED: Millions of numbers as text. Python's own formatting takes three times as long.
-
-_DIGITS = 9
-# Float64 holds these exactly, so that a rounded number has no digits beyond those wanted.
-_POWERS = np.array([10**power for power in range(23)], dtype=np.float64)
-
-
-def spell_rows(values: np.ndarray) -> list[bytes]:
-    """Each row of (rows, columns) to nine digits, with tabs between and `n/a` unless finite."""
-    if not len(values):
-        return []
-    text = orjson.dumps(_rounded(values), option=orjson.OPT_SERIALIZE_NUMPY)[2:-1]
-    text = text.replace(b"]", b",").replace(b".0,", b",").replace(b"null", b"n/a")
-    return text[:-1].replace(b",", b"\t").split(b"\t\t[")
-
-
-def _rounded(values: np.ndarray) -> np.ndarray:
-    values = np.ascontiguousarray(values, np.float64)
-    with np.errstate(divide="ignore", over="ignore"):
-        decimals = _DIGITS - 1 - np.floor(np.log10(np.abs(values)))
-        is_usual = (decimals >= 0) & (decimals < len(_POWERS))
-        scales = _POWERS[np.where(is_usual, decimals, 0).astype(np.intp)]
-        rounded = np.rint(values * scales) / scales
-    extreme = np.isfinite(decimals) & ~is_usual
-    rounded[extreme] = [float(f"{value:.{_DIGITS}g}") for value in values[extreme].tolist()]
-    return rounded
-
-
-# MERGED: Reading tables as people save them, and writing them so that text stays text.
-
 _ENCODINGS = ["utf_16", "utf_8", "cp1252"]
 MISSING = frozenset({"", "n/a", "na", "nan", "#n/a", "null", "."})
 #: What people call a row that sums up the others, as `column_key` spells it.
@@ -61,11 +35,11 @@ SUMMARY_ROWS = frozenset({"total", "totals", "sum", "mean", "average", "median",
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
-_TSV: dict[str, Any] = {"sep": "\t", "index": False, "na_rep": "n/a", "float_format": "%.9g"}
-# A table that ends in so many columns of floats has them spelled without pandas, which is slow.
-_MANY_COLUMNS, _NUMBERS_AT_ONCE = 100, 2**14
-_FLOATS = (np.dtype("float32"), np.dtype("float64"))
-_ROW_END = "\0\n"  # A cell may hold a line break, but `read_text` leaves no NUL.
+_NEEDS_QUOTES = re.compile(r'[\t"\n\r]')
+_DIGITS = 9
+# Float64 holds these exactly, so that a rounded number has no digits beyond those wanted.
+_POWERS = np.array([10**power for power in range(23)], dtype=np.float64)
+_CELLS_AT_ONCE = 2**16
 
 
 def read_text(path: Path) -> str:
@@ -214,30 +188,78 @@ def unescape_formula(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    """Write a TSV without the index, whole or not at all."""
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.write(header_line([*map(str, table.columns)]).encode())
+        file.writelines(format_rows(table))
+
+
 def header_line(names: Collection[str]) -> str:
     """The first line of a TSV with these columns."""
-    line = io.StringIO()
-    csv.writer(line, delimiter="\t", lineterminator="\n").writerow(map(escape_formula, names))
-    return line.getvalue()
+    return b"\t".join(map(_format_text, names)).decode() + "\n"
 
 
-def write_table(path: Path, table: pd.DataFrame) -> None:
-    """Write a BIDS TSV without the index: `n/a` for missing values, text shielded."""
-    names = list(map(str, table.columns.tolist()))
-    safe = table.set_axis(list(map(escape_formula, names)), axis=1)
-    for name in safe.select_dtypes(exclude=["number", "bool"]):
-        safe[name] = safe[name].map(
-            lambda cell: escape_formula(cell) if isinstance(cell, str) else cell
-        )
-    floats = len(list(takewhile(lambda kind: kind in _FLOATS, list(safe.dtypes)[:0:-1])))
-    with replacing(path) as partial:
-        if floats < _MANY_COLUMNS or np.isinf(numbers := safe.iloc[:, -floats:].to_numpy()).any():
-            safe.to_csv(partial, **_TSV)
-            return
-        starts = safe.iloc[:, :-floats].to_csv(header=False, lineterminator=_ROW_END, **_TSV)
-        with partial.open("wb") as file:
-            file.write(header_line(names).encode())
-            blocks = np.array_split(numbers, numbers.size // _NUMBERS_AT_ONCE + 1)
-            rows = chain.from_iterable(map(spell_rows, blocks))
-            for start, row in zip(starts.split(_ROW_END), rows, strict=False):
-                file.write(b"%s\t%s\n" % (start.encode(), row))
+def format_rows(table: pd.DataFrame) -> Iterator[bytes]:
+    """A table's lines, some thousands at a time: floats to nine digits, and `n/a` if missing.
+
+    A categorical column is formatted once for each category, so give long columns of names as such.
+    """
+    parts, start = [], 0  # Each is a column's cells, or (rows, columns) adjacent floats.
+    for is_float, dtypes in groupby(table.dtypes, lambda dtype: dtype.kind == "f"):
+        columns = table.iloc[:, start : (start := start + len(list(dtypes)))]
+        if is_float and not np.isinf(values := columns.to_numpy(float, na_value=np.nan)).any():
+            parts.append(values)
+        else:
+            parts += [_format_column(column) for _, column in columns.items()]
+    step = _CELLS_AT_ONCE // (table.shape[1] + 1) + 1
+    for first in range(0, len(table), step):
+        blocks = (part[first : first + step] for part in parts)
+        cells = [spell_rows(block) if block.ndim == 2 else block.tolist() for block in blocks]
+        yield b"\n".join(map(b"\t".join, zip(*cells, strict=True))) + b"\n"
+
+
+def _format_column(column: pd.Series) -> np.ndarray:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        categories = _format_column(column.cat.categories.to_series())
+        return np.append(categories, np.array(b"n/a", object))[column.cat.codes.to_numpy()]
+    cells, present = np.full(len(column), b"n/a", object), column.notna().to_numpy()
+    if column.dtype.kind == "f":  # With an infinite value, for which JSON has no word.
+        cells[present] = [b"%.*g" % (_DIGITS, cell) for cell in column[present].tolist()]
+    else:
+        cells[present] = [_format_text(str(cell)) for cell in column[present].tolist()]
+    return cells
+
+
+@lru_cache(2**12)
+def _format_text(text: str) -> bytes:
+    text = escape_formula(text)
+    if _NEEDS_QUOTES.search(text):
+        text = '"' + text.replace('"', '""') + '"'
+    return text.encode()
+
+
+def spell_rows(values: np.ndarray) -> list[bytes]:
+    """Each row of (rows, columns) floats, with tabs between and `n/a` unless finite.
+
+    Float32 gets the fewest digits that restore it, and float64 nine. orjson formats them three to
+    eight times as fast as Python does, and a group analysis writes millions.
+    """
+    if not len(values):
+        return []
+    values = np.ascontiguousarray(values) if values.dtype == np.float32 else _rounded(values)
+    text = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)[2:-1]
+    text = text.replace(b"]", b",").replace(b".0,", b",").replace(b"null", b"n/a")
+    return text[:-1].replace(b",", b"\t").split(b"\t\t[")
+
+
+def _rounded(values: np.ndarray) -> np.ndarray:
+    values = np.ascontiguousarray(values, np.float64)
+    with np.errstate(divide="ignore", over="ignore"):
+        decimals = _DIGITS - 1 - np.floor(np.log10(np.abs(values)))
+        is_usual = (decimals >= 0) & (decimals < len(_POWERS))
+        scales = _POWERS[np.where(is_usual, decimals, 0).astype(np.intp)]
+        rounded = np.rint(values * scales) / scales
+    extreme = np.isfinite(decimals) & ~is_usual
+    rounded[extreme] = [float(f"{value:.{_DIGITS}g}") for value in values[extreme].tolist()]
+    return rounded

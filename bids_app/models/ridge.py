@@ -1,13 +1,12 @@
 """Ridge regression on many features, in memory that does not grow with the cohort."""
 
-import os
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from bids_app.models.threads import usual_numpy_threads
+from bids_app.io.spilled import SpillFile
+from bids_app.io.threads import original_blas_threads
 
 # In units of a row's mean squared length.
 PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0)
@@ -31,14 +30,10 @@ class RidgeFit:
 
 def feature_table(rows: int, columns: int) -> np.ndarray:
     """Zeros in a temporary file, which the system keeps in memory as far as there is room."""
-    with tempfile.TemporaryFile() as file:
-        # A full disk is then an error here, not a crash when a row is written.
-        if hasattr(os, "posix_fallocate"):
-            os.posix_fallocate(file.fileno(), 0, 4 * rows * columns)
-        return np.asarray(np.memmap(file, np.float32, "w+", shape=(rows, columns)))
+    return SpillFile().mapped((rows, columns))
 
 
-@usual_numpy_threads()
+@original_blas_threads()
 def fit_ridge(
     features: np.ndarray,
     targets: np.ndarray,

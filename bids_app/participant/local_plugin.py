@@ -15,8 +15,6 @@ from typing import Any
 
 from nipype.pipeline.plugins.base import PluginBase
 
-from bids_app.io.processes import detach_worker
-
 # Forked workers start with the libraries, the atlas and the model already in memory.
 _PROCESSES: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
 
@@ -68,7 +66,12 @@ def _receive(pipe: Connection, workers: dict[Connection, Any]) -> str:
 
 
 def _serve(pipe: Connection, parent_ends: Sequence[Connection]) -> None:
-    detach_worker(parent_ends)
+    import signal
+
+    for end in parent_ends:
+        end.close()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     sys.setswitchinterval(1e-4)  # Decompression takes the GIL back often, but briefly.
     with suppress(EOFError, ConnectionError):
         while True:

@@ -10,7 +10,7 @@ from functools import cache
 from html import unescape
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from bids_app.io.atomic import write_text
 from bids_app.version import __version__
@@ -90,12 +90,16 @@ BAND_COLOURS = {"ultralow": "#332288", "low": "#117733", "high": "#cc6677", "bro
 UP, DOWN = "#b2182b", "#2166ac"
 
 
-def render(template: str, **context: object) -> str:
-    """Fill a file of `templates/`. Every value is escaped, so users' text stays text."""
-    return _environment().get_template(template).render(**context)
+def render(template: str | Path, **context: object) -> str:
+    """Fill a template. Every value is escaped, so users' text stays text.
+
+    A shared template goes by its name in `reports/templates/`. That of a feature or a family lies
+    in its folder and goes by its path; it may extend and import the shared ones.
+    """
+    return _template(template).render(**context)
 
 
-def write_page(path: Path, template: str, **context: object) -> Path:
+def write_page(path: Path, template: str | Path, **context: object) -> Path:
     write_text(path, render(template, **context))
     return path
 
@@ -135,6 +139,13 @@ def listed(words: Sequence[str], last: str = "and") -> str:
 def counted(count: int, one: str, many: str = "") -> str:
     """A count with its noun: "1 edge", "2,400 edges", "3 people"."""
     return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+@cache
+def _template(template: str | Path) -> Template:
+    if isinstance(template, Path):
+        return _environment().from_string(template.read_text(encoding="utf-8"))
+    return _environment().get_template(template)
 
 
 @cache

@@ -9,7 +9,6 @@ from typing import Any
 
 import h5py
 import numpy as np
-import orjson
 import pandas as pd
 from nibabel.cifti2 import BrainModelAxis
 
@@ -18,7 +17,13 @@ from bids_app.atlases.volume import DSCALAR
 from bids_app.errors import InputError, did_you_mean
 from bids_app.io.limits import MAX_PARCELS, refuse_above
 from bids_app.io.nifti import open_image, read_volume, write_image
-from bids_app.io.tables import header_line, read_written_table, require_file, write_table
+from bids_app.io.tables import (
+    header_line,
+    read_written_table,
+    require_file,
+    spell_rows,
+    write_table,
+)
 from bids_app.measures import Measure, Output
 
 # MERGED: The file of each kind of measure: writing it, and reading it back.
@@ -94,10 +99,8 @@ def write_series(path: Path, series: np.ndarray, labels: Sequence[str]) -> None:
     """(volumes, parcels) values, each in the fewest digits that give its float32 back exactly."""
     with path.open("wb") as file:
         file.write(header_line(labels).encode())
-        for values in np.ascontiguousarray(series, np.float32):
-            # orjson spells numbers eight times as fast as Python's formatting.
-            listed = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)
-            file.write(listed[1:-1].replace(b",", b"\t").replace(b"null", b"n/a") + b"\n")
+        for block in np.array_split(np.asarray(series, np.float32), series.size // 2**16 + 1):
+            file.writelines(row + b"\n" for row in spell_rows(block))
 
 
 def write_matrices(path: Path, matrices: Mapping[str, np.ndarray], labels: Sequence[str]) -> None:

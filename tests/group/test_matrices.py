@@ -30,7 +30,7 @@ def test_a_limit_on_memory_narrows_the_blocks_and_keeps_the_sample(
     values = np.random.default_rng(0).standard_normal((100, 3, 1000), dtype=np.float32)
     with gather(values, values.shape, 0, Room(tmp_path, 1, values.size, memory)) as tables:
         assert next(tables[1].blocks()).shape == (100, width)
-        assert isinstance(tables[1].store, matrices._OnDisk) == is_on_disk
+        assert isinstance(tables[1].store, matrices.SpillFile) == is_on_disk
         assert np.array_equal(np.hstack(list(tables[1].blocks())), values[:, 1])
         assert np.array_equal(tables[1].sample, values[:, 1])
 

@@ -12,7 +12,7 @@ from tests.builders import only, write_run
 
 @pytest.fixture
 def small_limits(monkeypatch):
-    monkeypatch.setattr(spilled, "_MOST_BYTES", 0)
+    monkeypatch.setattr(spilled, "_IN_MEMORY_BYTES", 0)
     monkeypatch.setattr(spilled, "SLAB", 40)
     monkeypatch.setattr("bids_app.features.voxels.feature.SLAB", 40)
 

@@ -1,5 +1,6 @@
-"""The regional measures in a participant's report. `regional.html` draws them."""
+"""The regional measures in a participant's report. `report.html` draws them."""
 
+from pathlib import Path
 from typing import Any
 
 import nibabel as nib
@@ -33,7 +34,7 @@ def regional_section(run: StoredRun) -> Markup:
         reasons.setdefault(reason, []).append(TITLES[key])
     return Markup(
         render(
-            "regional.html",
+            Path(__file__).with_suffix(".html"),
             measure=table.measure,
             rows=rows,
             reasons=reasons,

@@ -1,5 +1,6 @@
 """The section on a run's trials in a participant's report."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ def trials_section(run: StoredRun) -> Markup:
     measures = (run.measure(m.name) for m in (description.CONDITIONS, description.SERIES))
     parcels = run.parcels()
     page = render(
-        "trials.html",
+        Path(__file__).with_suffix(".html"),
         about=trials.sidecar,
         modulated=[
             name for name, own in trials.sidecar["Conditions"].items() if own.get("Modulated")
