@@ -21,7 +21,7 @@ def _adjacency() -> np.ndarray:
 
 
 def ours():
-    from bids_app.families.mbbn.base import communicability
+    from bids_app.families.mbbn.masking import communicability
 
     adjacency = _adjacency()
     return lambda: communicability(adjacency)

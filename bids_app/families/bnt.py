@@ -15,7 +15,6 @@ from torch import Tensor, nn
 
 from bids_app.errors import InputError
 from bids_app.models.base import CohortShape
-from bids_app.models.dense import Linear, attention, linear
 from bids_app.models.folder import ModelCard
 from bids_app.models.inference import Prediction, RunData
 from bids_app.models.one_atlas import OneAtlasModel
@@ -34,7 +33,7 @@ KAN = Reference(
     pages="25586-25599",
     kind="inproceedings",
 )
-FEWEST_VOLUMES = 20
+MIN_VOLUMES = 20
 # What each cluster's vector is reduced to, before all are joined for the score.
 _CLUSTER_FEATURES = 8
 
@@ -44,42 +43,6 @@ class WholeRun:
     """Correlations are computed as they are needed, since training takes them from crops."""
 
     run: Run
-
-
-class EncoderLayer(nn.TransformerEncoderLayer):
-    """PyTorch's layer with its defaults, on the products of `models.dense`."""
-
-    def forward(self, tokens: Tensor) -> Tensor:  # type: ignore[override]
-        """(batch, parcels, width) to the same shape."""
-        own = self.self_attn
-        projected = linear(tokens, own.in_proj_weight, own.in_proj_bias)
-        parts = projected.unflatten(2, (3, own.num_heads, -1)).unbind(2)
-        query, key, value = (part.transpose(1, 2) for part in parts)
-        mixed = attention(query, key, value, own.dropout if self.training else 0.0)
-        merged = linear(mixed.transpose(1, 2).flatten(2), own.out_proj.weight, own.out_proj.bias)
-        tokens = self.norm1(tokens + self.dropout1(merged))
-        hidden = self.dropout(linear(tokens, self.linear1.weight, self.linear1.bias).relu())
-        return self.norm2(
-            tokens + self.dropout2(linear(hidden, self.linear2.weight, self.linear2.bias))
-        )
-
-
-class ClusterReadout(nn.Module):
-    """Pools tokens z_i into soft clusters, whose centres e_k are orthonormal and never trained.
-
-    P[i, k] = softmax over k of (z_i . e_k)^2, and cluster k is the sum over i of P[i, k] z_i.
-    """
-
-    centres: Tensor
-
-    def __init__(self, clusters: int, width: int) -> None:
-        super().__init__()
-        self.register_buffer("centres", nn.init.orthogonal_(torch.empty(clusters, width)))
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        """(batch, clusters, width) from (batch, parcels, width)."""
-        memberships = (tokens @ self.centres.T).square().softmax(dim=-1)
-        return memberships.mT @ tokens
 
 
 class BrainNetworkTransformer(OneAtlasModel[WholeRun]):
@@ -120,15 +83,18 @@ class BrainNetworkTransformer(OneAtlasModel[WholeRun]):
         self.register_buffer("mean_correlation", torch.eye(parcels))
         sizes = width, settings["heads"], settings["feed_forward"], settings["dropout"]
         self.encoder = nn.Sequential(
-            Linear(parcels, width) if settings["width"] else nn.Identity(),
-            *(EncoderLayer(*sizes, batch_first=True) for _ in range(settings["layers"])),
+            nn.Linear(parcels, width) if settings["width"] else nn.Identity(),
+            *(
+                nn.TransformerEncoderLayer(*sizes, batch_first=True)
+                for _ in range(settings["layers"])
+            ),
         )
         self.bottleneck: nn.Module = nn.Identity()
         if narrow := settings["bottleneck"]:
             self.bottleneck = _perceptron(parcels * width, narrow, narrow, parcels * width)
         self.head = nn.Sequential(
             ClusterReadout(clusters, width),
-            Linear(width, _CLUSTER_FEATURES),
+            nn.Linear(width, _CLUSTER_FEATURES),
             nn.LeakyReLU(),
             nn.Flatten(),
             _perceptron(clusters * _CLUSTER_FEATURES, 256, 32, 1),
@@ -159,8 +125,8 @@ class BrainNetworkTransformer(OneAtlasModel[WholeRun]):
 
     def why_no_score(self, prepared: WholeRun) -> list[str]:
         reasons = super().why_no_score(prepared)
-        if (usable := prepared.run.kept.sum()) < FEWEST_VOLUMES:
-            reasons.append(f"The run has {usable} usable volumes; a score needs {FEWEST_VOLUMES}.")
+        if (usable := prepared.run.kept.sum()) < MIN_VOLUMES:
+            reasons.append(f"The run has {usable} usable volumes; a score needs {MIN_VOLUMES}.")
         return reasons
 
     def forward(self, matrices: Tensor) -> Tensor:
@@ -175,7 +141,7 @@ class BrainNetworkTransformer(OneAtlasModel[WholeRun]):
         return Prediction(float(self(self._matrices([prepared]))))
 
     def training_stages(self, data: TrainingSet[WholeRun], recipe: Recipe) -> Iterator[Stage]:
-        """First finds each pair's mean correlation, over the fitted runs that cover it."""
+        """First computes each edge's mean correlation, over the fitted runs that cover it."""
         total, count = np.zeros((2, *self.mean_correlation.shape))
         for row in data.fitted:
             matrix = self._correlation(data.runs[row].run, cropped=False)
@@ -205,16 +171,34 @@ class BrainNetworkTransformer(OneAtlasModel[WholeRun]):
         volumes = np.flatnonzero(run.kept)
         if cropped:
             count = round(self.settings["crop_seconds"] / run.repetition_time)
-            volumes = random_crop(run.kept, max(count, FEWEST_VOLUMES))
+            volumes = random_crop(run.kept, max(count, MIN_VOLUMES))
         columns = self.columns(run.labels)
         series = standardised(run.series[volumes][:, columns], run.kept[volumes])
         series[:, ~run.covered[columns]] = np.nan
         return series.T @ series / len(series)
 
 
+class ClusterReadout(nn.Module):
+    """Pools tokens z_i into soft clusters, whose centres e_k are orthonormal and never trained.
+
+    P[i, k] = softmax over k of (z_i . e_k)^2, and cluster k is the sum over i of P[i, k] z_i.
+    """
+
+    centres: Tensor
+
+    def __init__(self, clusters: int, width: int) -> None:
+        super().__init__()
+        self.register_buffer("centres", nn.init.orthogonal_(torch.empty(clusters, width)))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """(batch, clusters, width) from (batch, parcels, width)."""
+        memberships = (tokens @ self.centres.T).square().softmax(dim=-1)
+        return memberships.mT @ tokens
+
+
 def _perceptron(*widths: int) -> nn.Sequential:
     """Linear layers through these widths, with a leaky ReLU between one and the next."""
-    layers: list[nn.Module] = [Linear(widths[0], widths[1])]
+    layers: list[nn.Module] = [nn.Linear(widths[0], widths[1])]
     for inputs, outputs in pairwise(widths[1:]):
-        layers += [nn.LeakyReLU(), Linear(inputs, outputs)]
+        layers += [nn.LeakyReLU(), nn.Linear(inputs, outputs)]
     return nn.Sequential(*layers)

@@ -17,7 +17,6 @@ from torch.nn.utils.rnn import pad_sequence
 
 from bids_app.errors import InputError
 from bids_app.models.base import CohortShape
-from bids_app.models.dense import Dropout, Linear
 from bids_app.models.folder import ModelCard
 from bids_app.models.inference import Prediction, RunData
 from bids_app.models.one_atlas import OneAtlasModel
@@ -35,8 +34,8 @@ BEDEL = Reference(
     pages="102841",
     doi="10.1016/j.media.2023.102841",
 )
-# A time step holds data if the kept volumes give it so much of its weight.
-_LEAST_WEIGHT = 0.5
+# A time step counts as observed if uncensored volumes carry more than this of its weight.
+_MIN_WEIGHT = 0.5
 
 
 @dataclass(frozen=True)
@@ -46,96 +45,6 @@ class ResampledRun:
     run: Run
     series: np.ndarray
     present: np.ndarray
-
-
-@dataclass(frozen=True)
-class Windows:
-    """Windows of `length` steps, one starting at every `stride`-th step of a run."""
-
-    length: int
-    stride: int
-
-    def cut(self, values: Tensor, fringe: int = 0) -> Tensor:
-        """(batch, windows, length + 2 fringe, ...) from (batch, steps, ...); zero past the ends."""
-        padding = (0, 0) * (values.ndim - 2) + (fringe, fringe + self.length - 1)
-        padded = functional.pad(values, padding)
-        return padded.unfold(1, self.length + 2 * fringe, self.stride).movedim(-1, 2)
-
-    def weights(self, present: Tensor) -> Tensor:
-        """(batch, windows): the share of each window's steps that hold data."""
-        return self.cut(present).float().mean(2)
-
-    def fuse(self, windows: Tensor, present: Tensor) -> Tensor:
-        """(batch, steps, width): each step's weighted mean over the windows that hold it."""
-        batch, count, length, width = windows.shape
-        steps = (self.stride * torch.arange(count)[:, None] + torch.arange(length)).flatten()
-        weighted = functional.pad(windows, (0, 1), value=1) * self.weights(present)[..., None, None]
-        sums = weighted.new_zeros(batch, present.shape[1] + length, width + 1)
-        sums = sums.index_add(1, steps.to(sums.device), weighted.flatten(1, 2))[:, :-length]
-        return sums[..., :-1] / sums[..., -1:].clamp(min=1 / length)
-
-
-class FusedWindowLayer(nn.Module):
-    """A pre-norm transformer layer within each window, whose outputs are fused.
-
-    A window's class token and steps query that token, those steps, and `fringe` more steps on
-    either side. Each head adds a learned bias for the lag between two steps, and one for each
-    pairing with the class token.
-    """
-
-    def __init__(self, width: int, windows: Windows, fringe: int, settings: dict[str, Any]) -> None:
-        super().__init__()
-        self.windows, self.fringe, self.heads = windows, fringe, settings["heads"]
-        inner, length = self.heads * settings["head_width"], windows.length
-        self.project = nn.Sequential(nn.LayerNorm(width), Linear(width, 3 * inner))
-        self.merge = nn.Sequential(Linear(inner, width), Dropout(settings["dropout"]))
-        self.feed_forward = nn.Sequential(
-            nn.LayerNorm(width),
-            Linear(width, width),
-            nn.GELU(),
-            Dropout(settings["dropout"]),
-            Linear(width, width),
-        )
-        self.lag_bias = nn.Parameter(0.02 * torch.randn(self.heads, 2 * (length + fringe) - 1))
-        self.from_class = nn.Parameter(0.02 * torch.randn(self.heads, 1, 1 + length + 2 * fringe))
-        self.to_class = nn.Parameter(0.02 * torch.randn(self.heads, length, 1))
-
-    def forward(self, steps: Tensor, classes: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
-        """Update `steps` (batch, steps, width) and `classes` (batch, windows, width)."""
-        mixed = self._attend(steps, classes, present, self.windows.length)
-        steps = steps + self.merge(self.windows.fuse(mixed[:, :, 1:], present))
-        classes = classes + self.merge(mixed[:, :, 0])
-        return steps + self.feed_forward(steps), classes + self.feed_forward(classes)
-
-    def last_classes(self, steps: Tensor, classes: Tensor, present: Tensor) -> Tensor:
-        """The `classes` of `forward`. After the last layer, nothing reads the steps."""
-        classes = classes + self.merge(self._attend(steps, classes, present, 0)[:, :, 0])
-        return classes + self.feed_forward(classes)
-
-    def _attend(self, steps: Tensor, classes: Tensor, present: Tensor, asking: int) -> Tensor:
-        """(batch, windows, 1 + asking, inner width), for the class token and so many steps."""
-        # Each step is projected once, however many windows hold it.
-        queries, keys, values = self.project(steps).chunk(3, -1)
-        in_windows = (
-            self.windows.cut(queries)[:, :, :asking],
-            self.windows.cut(keys, self.fringe),
-            self.windows.cut(values, self.fringe),
-        )
-        query, key, value = map(self._by_head, self.project(classes).chunk(3, -1), in_windows)
-        visible = functional.pad(self.windows.cut(present, self.fringe), (1, 0), value=True)
-        logits = (query * query.shape[-1] ** -0.5) @ key.mT + self.bias()[:, : 1 + asking]
-        shares = logits.masked_fill_(~visible[:, :, None, None], -torch.inf).softmax(-1)
-        return (shares @ value).transpose(2, 3).flatten(3)
-
-    def _by_head(self, classes: Tensor, windows: Tensor) -> Tensor:
-        """(batch, windows, heads, 1 + steps, head width), with the class token first."""
-        parts = classes[:, :, None], windows
-        return torch.cat([part.unflatten(3, (self.heads, -1)).transpose(2, 3) for part in parts], 3)
-
-    def bias(self) -> Tensor:
-        """(heads, 1 + length, 1 + length + 2 fringe), for queries by keys."""
-        by_lag = self.lag_bias.unfold(1, self.windows.length + 2 * self.fringe, 1).flip(1)
-        return torch.cat([self.from_class, torch.cat([self.to_class, by_lag], dim=2)], dim=1)
 
 
 class BolT(OneAtlasModel[ResampledRun]):
@@ -171,14 +80,14 @@ class BolT(OneAtlasModel[ResampledRun]):
     def __init__(self, card: ModelCard) -> None:
         super().__init__(card)
         settings, width = self.settings, len(self.labels)
-        self.windows = Windows(settings["window"], settings["stride"])
+        self.windows = SlidingWindows(settings["window"], settings["stride"])
         self.class_token = nn.Parameter(torch.randn(width))
         self.layers = nn.ModuleList(
             FusedWindowLayer(width, self.windows, depth * settings["fringe"], settings)
             for depth in range(settings["layers"])
         )
         self.norm = nn.LayerNorm(width)
-        self.head = Linear(width, 1)
+        self.head = nn.Linear(width, 1)
 
     @classmethod
     def configure(cls, cohort: CohortShape, settings: dict[str, Any]) -> dict[str, Any]:
@@ -203,10 +112,10 @@ class BolT(OneAtlasModel[ResampledRun]):
         times = step * np.arange(math.floor((len(run.kept) - 1) * run.repetition_time / step) + 1)
         weights = resampling(run, times, step)
         totals = weights.sum(axis=1)
-        present = totals > _LEAST_WEIGHT
+        present = totals > _MIN_WEIGHT
         series = weights @ standardised(run.series[:, self.columns(run.labels)], run.kept)
         if present.any():
-            series = standardised(series / np.maximum(totals, _LEAST_WEIGHT)[:, None], present)
+            series = standardised(series / np.maximum(totals, _MIN_WEIGHT)[:, None], present)
         return ResampledRun(run, series, present)
 
     def why_no_score(self, prepared: ResampledRun) -> list[str]:
@@ -236,7 +145,7 @@ class BolT(OneAtlasModel[ResampledRun]):
         return Prediction(float(self(*self._batch([prepared]))[0]))
 
     def task_loss(self, runs: Sequence[ResampledRun], targets: Tensor) -> Tensor:
-        """With the paper's cross-window penalty, which draws a run's class tokens together."""
+        """With the paper's cross-window penalty, the variance of a run's class tokens."""
         scores, variance = self(*self._batch(runs))
         return self.prediction_loss(scores, targets) + self.settings["penalty"] * variance.mean()
 
@@ -251,3 +160,95 @@ class BolT(OneAtlasModel[ResampledRun]):
             series.append(torch.as_tensor(prepared.series[part], device=self.device))
             present.append(torch.as_tensor(prepared.present[part], device=self.device))
         return pad_sequence(series, batch_first=True), pad_sequence(present, batch_first=True)
+
+
+@dataclass(frozen=True)
+class SlidingWindows:
+    """Windows of `length` steps, one starting at every `stride`-th step of a run."""
+
+    length: int
+    stride: int
+
+    def cut(self, values: Tensor, fringe: int = 0) -> Tensor:
+        """(batch, windows, length + 2 fringe, ...) from (batch, steps, ...); zero past the ends."""
+        padding = (0, 0) * (values.ndim - 2) + (fringe, fringe + self.length - 1)
+        padded = functional.pad(values, padding)
+        return padded.unfold(1, self.length + 2 * fringe, self.stride).movedim(-1, 2)
+
+    def weights(self, present: Tensor) -> Tensor:
+        """(batch, windows): the share of each window's steps that hold data."""
+        return self.cut(present).float().mean(2)
+
+    def fuse(self, windows: Tensor, present: Tensor) -> Tensor:
+        """(batch, steps, width): each step's weighted mean over the windows that hold it."""
+        batch, count, length, width = windows.shape
+        steps = (self.stride * torch.arange(count)[:, None] + torch.arange(length)).flatten()
+        weighted = functional.pad(windows, (0, 1), value=1) * self.weights(present)[..., None, None]
+        sums = weighted.new_zeros(batch, present.shape[1] + length, width + 1)
+        sums = sums.index_add(1, steps.to(sums.device), weighted.flatten(1, 2))[:, :-length]
+        return sums[..., :-1] / sums[..., -1:].clamp(min=1 / length)
+
+
+class FusedWindowLayer(nn.Module):
+    """A pre-norm transformer layer within each window, whose outputs are fused.
+
+    A window's class token and steps query that token, those steps, and `fringe` more steps on
+    either side. Each head adds a learned bias for the lag between two steps, and one for each
+    pairing with the class token.
+    """
+
+    def __init__(
+        self, width: int, windows: SlidingWindows, fringe: int, settings: dict[str, Any]
+    ) -> None:
+        super().__init__()
+        self.windows, self.fringe, self.heads = windows, fringe, settings["heads"]
+        inner, length = self.heads * settings["head_width"], windows.length
+        self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * inner))
+        self.merge = nn.Sequential(nn.Linear(inner, width), nn.Dropout(settings["dropout"]))
+        self.feed_forward = nn.Sequential(
+            nn.LayerNorm(width),
+            nn.Linear(width, width),
+            nn.GELU(),
+            nn.Dropout(settings["dropout"]),
+            nn.Linear(width, width),
+        )
+        self.lag_bias = nn.Parameter(0.02 * torch.randn(self.heads, 2 * (length + fringe) - 1))
+        self.from_class = nn.Parameter(0.02 * torch.randn(self.heads, 1, 1 + length + 2 * fringe))
+        self.to_class = nn.Parameter(0.02 * torch.randn(self.heads, length, 1))
+
+    def forward(self, steps: Tensor, classes: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
+        """Update `steps` (batch, steps, width) and `classes` (batch, windows, width)."""
+        mixed = self._attend(steps, classes, present, self.windows.length)
+        steps = steps + self.merge(self.windows.fuse(mixed[:, :, 1:], present))
+        classes = classes + self.merge(mixed[:, :, 0])
+        return steps + self.feed_forward(steps), classes + self.feed_forward(classes)
+
+    def last_classes(self, steps: Tensor, classes: Tensor, present: Tensor) -> Tensor:
+        """The `classes` of `forward`. After the last layer, nothing reads the steps."""
+        classes = classes + self.merge(self._attend(steps, classes, present, 0)[:, :, 0])
+        return classes + self.feed_forward(classes)
+
+    def _attend(self, steps: Tensor, classes: Tensor, present: Tensor, n_queries: int) -> Tensor:
+        """(batch, windows, 1 + n_queries, inner width), for the class token and that many steps."""
+        # Each step is projected once, however many windows hold it.
+        queries, keys, values = self.project(steps).chunk(3, -1)
+        in_windows = (
+            self.windows.cut(queries)[:, :, :n_queries],
+            self.windows.cut(keys, self.fringe),
+            self.windows.cut(values, self.fringe),
+        )
+        query, key, value = map(self._by_head, self.project(classes).chunk(3, -1), in_windows)
+        visible = functional.pad(self.windows.cut(present, self.fringe), (1, 0), value=True)
+        logits = (query * query.shape[-1] ** -0.5) @ key.mT + self.bias()[:, : 1 + n_queries]
+        weights = logits.masked_fill_(~visible[:, :, None, None], -torch.inf).softmax(-1)
+        return (weights @ value).transpose(2, 3).flatten(3)
+
+    def _by_head(self, classes: Tensor, windows: Tensor) -> Tensor:
+        """(batch, windows, heads, 1 + steps, head width), with the class token first."""
+        parts = classes[:, :, None], windows
+        return torch.cat([part.unflatten(3, (self.heads, -1)).transpose(2, 3) for part in parts], 3)
+
+    def bias(self) -> Tensor:
+        """(heads, 1 + length, 1 + length + 2 fringe), for queries by keys."""
+        by_lag = self.lag_bias.unfold(1, self.windows.length + 2 * self.fringe, 1).flip(1)
+        return torch.cat([self.from_class, torch.cat([self.to_class, by_lag], dim=2)], dim=1)

@@ -36,14 +36,14 @@ class OneAtlasModel(Model[Input]):
         return settings | {"labels": list(first)}
 
     def check(self, labels: Sequence[str], coordinates: np.ndarray | None) -> None:
-        given, known = set(labels), set(self.labels)
-        if given == known:
+        present, known = set(labels), set(self.labels)
+        if present == known:
             return
-        if missing := [name for name in self.labels if name not in given]:
+        if missing := [name for name in self.labels if name not in present]:
             cause = f"lacks {len(missing)} of them, such as '{missing[0]}'."
-            cause += did_you_mean(missing[0], given - known)
+            cause += did_you_mean(missing[0], present - known)
         else:
-            cause = f"also has {len(given - known)} others, such as '{min(given - known)}'."
+            cause = f"also has {len(present - known)} others, such as '{min(present - known)}'."
         raise InputError(
             f"Model '{self.card.name}' reads the {len(known)} parcels that it was trained on, by "
             f"name, and this atlas {cause} Use the model's atlas, or --model portable."

@@ -16,13 +16,18 @@ from bids_app.io.atomic import replacing, write_text
 DEFAULT_ENCODER = "google-bert/bert-base-cased"
 # The configuration, the tokenizer, and weights that need no unpickling.
 _FILES = ["*.json", "*.txt", "*.model", "model*.safetensors"]
-# How the name of a model starts that was copied into the cache from a folder.
+# The prefix of a model's name if it was copied into the cache from a folder.
 _FROM_FOLDER = "mbbn-local/folder-"
-_BATCH, _MOST_TOKENS = 64, 64
+_BATCH, _MAX_TOKENS = 64, 64
 
 
 def has_transformers() -> bool:
     return find_spec("transformers") is not None
+
+
+def require_transformers() -> None:
+    if not has_transformers():
+        raise InputError("Text models need an optional package: pip install transformers.")
 
 
 def fetch_text_model(name: str) -> Path:
@@ -123,7 +128,7 @@ def _embed(name_or_dir: str, phrases: tuple[str, ...], *changed_at: object) -> n
     import torch
 
     tokenizer, network = load_text_model(name_or_dir)
-    tokens = tokenizer(list(phrases), truncation=True, max_length=_MOST_TOKENS)["input_ids"]
+    tokens = tokenizer(list(phrases), truncation=True, max_length=_MAX_TOKENS)["input_ids"]
     lengths = np.array([len(ids) for ids in tokens])
     embeddings = np.empty((len(phrases), network.config.hidden_size), np.float32)
     with torch.inference_mode():
@@ -163,8 +168,3 @@ def _remedy(name_or_dir: str) -> str:
 
 def _brief(error: Exception) -> str:
     return " ".join(str(error).split())[:200]
-
-
-def require_transformers() -> None:
-    if not has_transformers():
-        raise InputError("Text models need an optional package: pip install transformers.")

@@ -2,7 +2,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from bids_app.families.mbbn.base import Masker, communicability
+from bids_app.families.mbbn.masking import Masker, communicability
 from bids_app.families.mbbn.recipe import MaskingRecipe
 from bids_app.signals.bands import band_run
 from tests.trainees import make_run

@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy import linalg, signal, special
 
-from bids_app.families.mbbn.portable import readout as anchors
+from bids_app.families.mbbn.portable import anchors
 from bids_app.families.mbbn.portable.readout import TangentReadout
 from bids_app.models.registry import load_model
 from bids_app.signals.bands import band_run
@@ -181,4 +181,4 @@ def test_pooling_keeps_an_atlas_that_lies_on_the_anchors_and_masks_what_is_missi
 
 def test_anchors_are_spread_over_a_fine_atlas():
     line = np.outer(np.arange(101.0), [1, 0, 0])
-    assert anchors.spread_out(line, 5)[:, 0].tolist() == [0, 25, 50, 75, 100]
+    assert anchors.farthest_point_sample(line, 5)[:, 0].tolist() == [0, 25, 50, 75, 100]

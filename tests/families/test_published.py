@@ -8,7 +8,7 @@ from nitime.timeseries import TimeSeries
 from scipy import optimize, signal, stats
 
 from bids_app.errors import InputError
-from bids_app.families.mbbn.base import Mask
+from bids_app.families.mbbn.masking import Mask
 from bids_app.families.mbbn.published.bands import published_knees
 from bids_app.families.mbbn.published.model import Published
 from bids_app.models.base import CohortShape
@@ -132,10 +132,11 @@ def test_rounding_in_the_series_moves_no_knee():
         assert published_knees(rounded, 2.0) == published_knees(series, 2.0)
 
 
-def test_a_model_whose_card_names_no_knee_fit_keeps_migrad():
+def test_a_model_whose_card_names_no_knee_fit_keeps_migrad(tmp_path):
     model, run = make_model(), make_run()
     architecture = {k: v for k, v in model.card.architecture.items() if k != "knee_fit"}
-    earlier = Published(replace(model.card, architecture=architecture))
+    save_model(Published(replace(model.card, architecture=architecture)), tmp_path)
+    earlier = load_model(tmp_path)
     expected = published_knees(run.series[20:116], 2.0, method="migrad")
     assert prepare(earlier, run, KNEES).cutoffs_hz == expected
     assert "MIGRAD" in earlier.methods().text and "MIGRAD" not in model.methods().text

@@ -1,4 +1,3 @@
-import argparse
 import os
 
 import numpy as np
@@ -7,8 +6,10 @@ import torch
 from torch import nn
 from transformers import BertConfig, BertModel
 
-from bids_app.cli.checkpoint import add_commands
+from bids_app.cli.arguments import Parser
 from bids_app.errors import InputError
+from bids_app.families.mbbn.published.checkpoint import import_checkpoint
+from bids_app.families.mbbn.published.options import CheckpointOptions
 from bids_app.models.inference import Origin
 from bids_app.models.registry import load_model
 from bids_app.signals.bands import BandedRun
@@ -74,11 +75,10 @@ def run_import(tmp_path):
             torch.save(stored, tmp_path / "model.pth")
         rows = table or [f"{i}\t{name}" for i, name in enumerate(NAMES, 1)]
         (tmp_path / "labels.tsv").write_text("\n".join(["index\tname", *rows]))
-        parser = argparse.ArgumentParser()
-        add_commands(parser.add_subparsers())
+        parser = Parser()
+        parser.add_options(CheckpointOptions)
         paths = [tmp_path / "model.pth", tmp_path / "model", "--labels", tmp_path / "labels.tsv"]
-        args = parser.parse_args(["import-checkpoint", *map(str, paths), *training, *options])
-        assert args.run(args) == 0
+        import_checkpoint(**vars(parser.parse_args([*paths, *training, *options])))
         return load_model(tmp_path / "model")
 
     return run
@@ -222,6 +222,10 @@ def test_mistakes_are_named(run_import):
         run_import(weights, table=[f"{PARCELS - i}\t{name}" for i, name in enumerate(NAMES)])
     with pytest.raises(InputError, match="together with --positive"):
         run_import(weights, "--target", "diagnosis")
+    with pytest.raises(InputError, match="not with both"):
+        run_import(weights, "--target", "iq", "--positive", "high", "--target-scale", 100, 15)
+    with pytest.raises(InputError, match="a positive SD"):
+        run_import(weights, "--target", "iq", "--target-scale", 100, 0)
     run_import(weights)
     with pytest.raises(InputError, match="--overwrite"):
         run_import(weights)

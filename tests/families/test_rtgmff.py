@@ -11,12 +11,13 @@ from sklearn.metrics import roc_auc_score
 
 from bids_app import atlas_parcels
 from bids_app.errors import InputError
-from bids_app.families.rtgmff import cohort as tokens
+from bids_app.families.rtgmff import tokens
 from bids_app.families.rtgmff.demo import write_tiny_encoder
+from bids_app.families.rtgmff.layout import paint_layout
 from bids_app.families.rtgmff.model import Rtgmff
-from bids_app.families.rtgmff.network import haar, paint_layout
-from bids_app.families.rtgmff.reference import Reference
+from bids_app.families.rtgmff.network import haar
 from bids_app.features.regional.description import PARCEL_MEANS, VOXELS, table_measure
+from bids_app.features.regional.reference import ReferenceCohort
 from bids_app.measures import Output
 from bids_app.models.inference import RunData
 from bids_app.models.training_set import TrainingSet
@@ -186,7 +187,7 @@ def test_units_and_the_order_of_parcels_do_not_matter(trained):
 def test_tokens_and_prose_name_what_stands_out(trained):
     values = np.exp(np.linspace(0, 1, 18))[:, None].repeat(3, axis=1)
     values[[6, 9, 12], 0] *= [3, 0.3, np.nan]
-    details = trained.details(prepared(trained, values, sex="female"))
+    details = trained.describe(prepared(trained, values, sex="female"))
     found = {token.pop("Region"): tuple(token.values()) for token in details["Tokens"]}
     assert (found["parcel7"], found["parcel10"]) == (("strong", "up"), ("strong", "down"))
     assert found["parcel17"][0] == "weak" and "parcel13" not in found
@@ -202,7 +203,7 @@ def test_age_and_sex_count_unless_they_are_unknown_or_the_target(trained):
     scores = [score(trained, values, age=age, sex=sex) for age, sex in people]
     assert len(set(scores)) == 5 and np.isfinite(scores).all()
     assert score(trained, values, age=40, sex="male", target_role="age") == scores[3]
-    remarks = trained.details(prepared(trained, values, age=12))["Remarks"]
+    remarks = trained.describe(prepared(trained, values, age=12))["Remarks"]
     assert "sex is unknown" in remarks[-1]
 
 
@@ -220,7 +221,7 @@ def test_a_run_unlike_the_training_runs_gets_a_reason_and_no_score(trained):
 
 
 def test_a_parcel_that_a_run_lacks_moves_no_other():
-    reference = Reference.of(np.stack([values_of(n, 0) for n in range(30)]))
+    reference = ReferenceCohort.of(np.stack([values_of(n, 0) for n in range(30)]))
     typical = np.exp(reference.mean)
     typical[:9] = np.nan
     np.testing.assert_allclose(reference.z_scores(7 * typical)[9:], 0, atol=1e-5)

@@ -8,9 +8,7 @@ import pytest
 import torch
 
 from bids_app.errors import InputError
-from bids_app.families.trial_transformer import demo as task_simulation
-from bids_app.families.trial_transformer import demo as trials_demo
-from bids_app.families.trial_transformer import tokens
+from bids_app.families.trial_transformer import demo, tokens
 from bids_app.families.trial_transformer.demo import (
     PLANTED_REGION,
     REGIONS,
@@ -19,7 +17,7 @@ from bids_app.families.trial_transformer.demo import (
 )
 from bids_app.families.trial_transformer.model import TrialInput, TrialTransformer
 from bids_app.families.trial_transformer.network import TrialEncoder
-from bids_app.families.trial_transformer.tokens import betas_for_model, how_made, smote
+from bids_app.families.trial_transformer.tokens import betas_for_model, estimation_settings, smote
 from bids_app.models.folder import ModelCard
 from bids_app.models.recipe import Recipe
 from bids_app.models.registry import load_model
@@ -255,7 +253,8 @@ def test_a_model_that_learned_sds_and_nilearns_impulses_is_still_given_those(stu
     flags = "--model", "none", "--trial-estimator", "lsa"
     assert mbbn(tmp_path / "data", tmp_path / "out", "participant", *flags) == 0
     trials = find_stored(tmp_path / "out")[0].output("trialbeta")
-    earlier = how_made(trials) | {"units": "SDs of the series, for impulses of 0.04 s"}
+    earlier = estimation_settings(trials) | {"units": "SDs of the series, for impulses of 0.04 s"}
+    earlier = TrialTransformer.migrate_settings(earlier)
     found = betas_for_model(trials, earlier | {"phase_of": {"cue": 0}}, SECONDS)
 
     in_sds = (100 + (series - series.mean()) / series.std(ddof=0)).to_numpy()
@@ -303,9 +302,9 @@ def test_a_finished_model_scores_new_people_as_the_participant_level_does(study,
 
 def test_the_demo_goes_from_images_to_every_report(tmp_path, monkeypatch):
     """With few people and one epoch. The tests above show that the model learns."""
-    monkeypatch.setattr(trials_demo, "TRAINING_PEOPLE", range(12))
-    monkeypatch.setattr(trials_demo, "NEW_PEOPLE", range(20, 30))
-    monkeypatch.setattr(task_simulation, "RUNS", 1)
+    monkeypatch.setattr(demo, "TRAINING_PEOPLE", range(12))
+    monkeypatch.setattr(demo, "NEW_PEOPLE", range(20, 30))
+    monkeypatch.setattr(demo, "RUNS", 1)
     monkeypatch.setattr(TrialTransformer, "recipe", Recipe(epochs=1))
     assert tools("demo", tmp_path, "--system", "trial-transformer", "--nprocs", 1) == 0
     assert "Mean response" in (tmp_path / "mbbn/sub-020.html").read_text()

@@ -1,5 +1,6 @@
 import pytest
 import torch
+from mambapy.mamba import MambaBlock, MambaConfig
 
 from bids_app.models import selective_scan as module
 from bids_app.models.selective_scan import Mamba, selective_scan
@@ -42,6 +43,18 @@ def test_float32_holds_for_a_long_memory_and_for_none(step):
     ours = selective_scan(*(part.float() for part in given))
     expected = plain_loop(*given).float()
     torch.testing.assert_close(ours, expected, rtol=0, atol=1e-5 * expected.abs().max().item())
+
+
+@pytest.mark.parametrize("width", [4, 24])
+def test_the_layer_gives_the_output_of_mambapys_block(width):
+    torch.manual_seed(0)
+    layer, sequence = Mamba(width, states=4), torch.randn(20, 90, width)
+    block = MambaBlock(MambaConfig(width, 1, d_state=4, expand_factor=2, d_conv=4))
+    block.in_proj, block.x_proj = layer.expand, layer.select
+    block.dt_proj, block.out_proj = layer.step, layer.project
+    block.conv1d.weight, block.conv1d.bias = layer.convolution.weight, layer.convolution.bias
+    block.A_log, block.D = layer.log_rates, layer.skip
+    torch.testing.assert_close(layer(sequence), block(sequence))
 
 
 def test_the_layer_reads_only_the_past_and_trains_in_mixed_precision():

@@ -1,15 +1,16 @@
-"""What `portable` and `published` share: three bands, attention in each, and hub masking."""
+"""What `portable` and `published` share: three bands, attention in each, and masked pretraining."""
 
 import zlib
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor
 
 from bids_app.errors import InputError
+from bids_app.families.mbbn.masking import Mask, Masker
 from bids_app.families.mbbn.recipe import ABLATIONS, MaskingRecipe
 from bids_app.measures import Measure, Output
 from bids_app.models.base import Model
@@ -21,81 +22,7 @@ from bids_app.signals.connectivity import agreement
 from bids_app.signals.knees import Knees
 from bids_app.signals.run import BANDS, Run
 
-# MERGED: Communicability: walks of all lengths between two parcels, the longer ones counting
-# MERGED: less.
-
-EDGE_THRESHOLD = 0.2
-
-
-def communicability(adjacency: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """exp(adjacency) of (..., nodes, nodes) undirected graphs, as `scaled * exp(log_scale)`.
-
-    Returns `scaled`, at most 1, and the (...,) `log_scale`: the top eigenvalue, which passes 200
-    in real graphs and would overflow.
-    """
-    values, vectors = np.linalg.eigh(adjacency)
-    top = values[..., -1:]
-    # Leaving out what is too small to count spares the processor's slow subnormal numbers.
-    halves = np.where(top - values < 40, np.exp(np.maximum(values - top, -40) / 2), 0)
-    factor = vectors * halves[..., None, :]
-    return factor @ factor.mT, top[..., 0]
-
-
-def hub_scores(bands: np.ndarray) -> np.ndarray:
-    """(bands, parcels) shares of the communicability, from (bands, volumes, parcels).
-
-    The graph joins parcels whose level-1 Haar approximations correlate beyond `EDGE_THRESHOLD`.
-    Each band's shares sum to one, so that the densest graph does not decide a cohort's mean.
-    """
-    smooth = bands[:, :-1:2] + bands[:, 1::2]
-    smooth = smooth - smooth.mean(1, keepdims=True)
-    smooth /= np.maximum(np.linalg.norm(smooth, axis=1, keepdims=True), 1e-12)
-    joined = (np.abs(smooth.mT @ smooth) > EDGE_THRESHOLD) & ~np.eye(bands.shape[2], dtype=bool)
-    sums = communicability(joined.astype(np.float32))[0].sum(-1)
-    return sums / sums.sum(-1, keepdims=True)
-
-
-# MERGED: What pretraining hides: hub parcels by communicability, and windows of time.
-
-
-@dataclass(frozen=True)
-class Mask:
-    """What pretraining hides of one run: (3, parcels) and (volumes,) bool, True = hidden."""
-
-    parcels: np.ndarray
-    volumes: np.ndarray
-
-
-class Masker:
-    """Makes a run's mask. Hubs are ranked per atlas and band, over the runs given here."""
-
-    def __init__(self, runs: Iterable[BandedRun], recipe: MaskingRecipe) -> None:
-        self.recipe = recipe
-        self.hubs: dict[tuple[str, ...], np.ndarray] = {}
-        if recipe.masking == "random":
-            return
-        for banded in runs:
-            scores = hub_scores(banded.bands[:, banded.run.kept])
-            self.hubs[banded.run.labels] = self.hubs.get(banded.run.labels, 0) + scores
-
-    def __call__(self, banded: BandedRun, rng: np.random.Generator) -> Mask:
-        """At least one covered parcel is hidden, and at least one is not."""
-        run, recipe = banded.run, self.recipe
-        priority = rng.random((len(BANDS), len(run.labels)))
-        if run.labels in self.hubs:
-            priority = self.hubs[run.labels] * (1 if recipe.masking == "high" else -1)
-        rank = np.where(run.covered, -priority, np.inf).argsort(1, kind="stable").argsort(1)
-        covered = int(run.covered.sum())
-        count = np.clip(round(recipe.masked_share * covered), 1, covered - 1)
-        volumes = np.zeros(len(run.kept), bool)
-        if length := recipe.masked_volumes:
-            volumes = (np.arange(len(volumes)) + rng.integers(2 * length)) // length % 2 == 1
-        return Mask(rank < count, volumes)
-
-
-# MERGED: What `portable` and `published` share: three bands, attention in each, and hub masking.
-
-# The ranking of hubs has long settled at this many runs.
+# The ranking of hubs is stable well before this many runs.
 _RUNS_FOR_HUBS = 300
 
 
@@ -192,12 +119,12 @@ def by_band(measure: Measure, matrices: np.ndarray, banded: BandedRun) -> Output
 
 
 def _random_cutoffs(run: Run, knees: Knees, bands: int) -> tuple[float, float]:
-    """Cut-offs drawn evenly from the usable range, the same each time for one run.
+    """Cut-offs drawn uniformly from the usable range, the same each time for one run.
 
     Two bands need one, and the second is then the highest possible.
     """
     rng = np.random.default_rng(zlib.crc32(run.series[0].tobytes()))
     gap = 3 * knees.resolution
-    room = max(knees.highest - knees.lowest - 3 * gap, 0)
-    first, second = (rng.uniform(0, room), room) if bands == 2 else np.sort(rng.uniform(0, room, 2))
+    span = max(knees.highest - knees.lowest - 3 * gap, 0)
+    first, second = (rng.uniform(0, span), span) if bands == 2 else np.sort(rng.uniform(0, span, 2))
     return float(knees.lowest + gap + first), float(knees.lowest + 2 * gap + second)

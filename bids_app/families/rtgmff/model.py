@@ -1,4 +1,4 @@
-"""RTGMFF as a family of models."""
+"""`rtgmff`: RTGMFF of Jia et al. (2025), which scores a run from its regional measures."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -12,21 +12,20 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from bids_app.errors import InputError
-from bids_app.families.rtgmff import cohort as tokens
+from bids_app.families.rtgmff import tokens
 from bids_app.families.rtgmff.cohort import RegionalRun, TrainingCohort
-from bids_app.families.rtgmff.network import Head, PictureEncoder, least_side, paint_layout
-from bids_app.families.rtgmff.reference import measured_values
+from bids_app.families.rtgmff.layout import min_side, paint_layout
+from bids_app.families.rtgmff.network import AlignmentHead, PictureEncoder
 from bids_app.features.regional.description import MAPS, NAME, SOURCES
+from bids_app.features.regional.reference import measured_values
 from bids_app.models.base import CohortShape
 from bids_app.models.folder import ModelCard
-from bids_app.models.inference import Prediction, RunData
+from bids_app.models.inference import Inference, Origin, Prediction, RunData
 from bids_app.models.one_atlas import OneAtlasModel
 from bids_app.models.recipe import Ablation, Recipe
 from bids_app.models.text_models import DEFAULT_ENCODER, embed_phrases, find_text_model
 from bids_app.models.training_set import Stage, TrainingSet
 from bids_app.references import Methods, Reference
-
-# MERGED: RTGMFF for a methods paragraph.
 
 _JIA = Reference(
     "Jia J, Sun Y, Liu Y, Yang C, Wang C, Qin F, Peng Y, Min W",
@@ -36,49 +35,15 @@ _JIA = Reference(
     "arXiv:2509.03214",
     kind="misc",
 )
-
-
-def describe_method(settings: Mapping[str, Any]) -> Methods:
-    branches = {
-        "wavelets": "a Haar wavelet and selective-scan branch",
-        "transformer": f"a {settings['layers']}-layer transformer",
-    }
-    sentences = [
-        "It is a reimplementation of RTGMFF (Jia et al., 2025). Each parcel's ALFF, fALFF and "
-        "ReHo, as far as known, were scaled within the run, standardised against the training "
-        "cohort, painted on a fixed 2D layout and read by "
-        + " and ".join(text for name, text in branches.items() if settings[name])
-        + "."
-    ]
-    if settings["text"]:
-        text_model = Path(settings["text_model"])
-        sentences.append(
-            "Each parcel's ALFF also became a phrase, embedded by the frozen text model "
-            f"{text_model.name if text_model.is_absolute() else settings['text_model']}."
-        )
-        if settings["centre_regions"]:
-            sentences.append(
-                "Unlike in the paper, each parcel's mean embedding was subtracted, which removes "
-                "its name."
-            )
-        if offset := settings["cosine_offset"]:
-            sentences.append(
-                f"Before the cosine of the alignment loss was taken, {offset:g} was added to every "
-                "element of both embeddings, which makes that loss weaker than the paper's."
-            )
-    if settings["film"]:
-        sentences.append("Age and sex, where known, modulated the features (FiLM).")
-    return Methods(" ".join(sentences), (_JIA,))
-
-
-# MERGED: RTGMFF as a family of models.
-
 _MALE: dict[str | None, float] = {"male": 1, "female": 0}
 
 
 class Rtgmff(OneAtlasModel[RegionalRun]):
+    """Reads ALFF, fALFF and ReHo as a picture, and ALFF also as a phrase for each region."""
+
     input_type = RegionalRun
     features = (NAME,)
+    baselines = ("regional",)
     defaults: ClassVar[dict[str, Any]] = {
         "text_model": DEFAULT_ENCODER,
         "wavelets": True,
@@ -135,7 +100,9 @@ class Rtgmff(OneAtlasModel[RegionalRun]):
         self.film = nn.Sequential(nn.Linear(3, width), nn.GELU(), nn.Linear(width, 2 * width))
         for parameter in self.film[-1].parameters():
             nn.init.zeros_(parameter)
-        self.head = Head(self.encoder.patches, width, regions, text, self.settings["cosine_offset"])
+        self.head = AlignmentHead(
+            self.encoder.patches, width, regions, text, self.settings["cosine_offset"]
+        )
         self.cohort = TrainingCohort(regions)
         self.register_buffer("phrases", torch.zeros(regions, len(tokens.LEVELS), width))
         zoom = self.settings["side"] // len(self.settings["layout"])
@@ -151,32 +118,38 @@ class Rtgmff(OneAtlasModel[RegionalRun]):
             raise InputError("The setting width must be a multiple of 4 and of heads.")
         parcels = len(settings["labels"])
         step = 2 * max(settings["patch"], 2 ** (settings["levels"] - 1))
-        side = max(least_side(parcels, step), step * math.ceil(settings["side"] / step))
+        side = max(min_side(parcels, step), step * math.ceil(settings["side"] / step))
         layout = paint_layout(cohort.atlases[tuple(settings["labels"])], parcels, side)
         if settings["text"]:
             find_text_model(settings["text_model"])
         return settings | {"side": side, "layout": layout.tolist()}
 
     def methods(self) -> Methods:
-        return describe_method(self.settings)
+        return _describe_method(self.settings)
 
     def prepare(self, data: RunData) -> RegionalRun:
         values = measured_values(data.features)[self.columns(data.run.labels)]
         source = SOURCES.index(str(data.features[NAME].measure.units))
-        facts = {"age": data.origin.age, "sex": _MALE.get(data.origin.sex)}
-        known = [None if role == data.origin.target_role else facts[role] for role in facts]
+        demographics = {"age": data.origin.age, "sex": _MALE.get(data.origin.sex)}
+        known = [
+            None if role == data.origin.target_role else demographics[role] for role in demographics
+        ]
         person = np.array(known, np.float32)
         return RegionalRun(data.run, values, np.array([source]), person)
 
     def why_no_score(self, prepared: RegionalRun) -> list[str]:
-        return super().why_no_score(prepared) or self.cohort.why_unlike(prepared)
+        return super().why_no_score(prepared) or self.cohort.why_incomparable(prepared)
 
-    def details(self, prepared: RegionalRun) -> dict[str, Any]:
+    def infer(self, prepared: RegionalRun, origin: Origin) -> Inference:
+        return replace(super().infer(prepared, origin), details=self.describe(prepared))
+
+    def describe(self, prepared: RegionalRun) -> dict[str, Any]:
+        """The run's tokens and remarks for its report, if it gets a score."""
         if self.why_withheld(prepared):
             return {}
         z = self.cohort.reference.z_scores(prepared.values)[:, 0]
         details = tokens.describe_tokens(self.labels, z, self.cohort.thresholds.tolist())
-        for name in self.cohort.unknown_facts(prepared):
+        for name in self.cohort.unknown_demographics(prepared):
             details["Remarks"].append(f"The {name} is unknown, so the cohort's mean stood in.")
         return details
 
@@ -194,7 +167,7 @@ class Rtgmff(OneAtlasModel[RegionalRun]):
         return self.head(patches, self.phrases, numbers, shown)
 
     def training_stages(self, data: TrainingSet[RegionalRun], recipe: Recipe) -> Iterator[Stage]:
-        inputs = self.cohort.learn(data, with_people=self.settings["film"])
+        inputs = self.cohort.fit(data, with_demographics=self.settings["film"])
         self._embed_tokens()
         targets = torch.as_tensor(data.targets, device=self.device)
 
@@ -227,3 +200,36 @@ class Rtgmff(OneAtlasModel[RegionalRun]):
             self.settings["text_model"] = Path(name).resolve().name
             architecture = self.card.architecture | {"text_model": self.settings["text_model"]}
             self.card = replace(self.card, architecture=architecture)
+
+
+def _describe_method(settings: Mapping[str, Any]) -> Methods:
+    branches = {
+        "wavelets": "a Haar wavelet and selective-scan branch",
+        "transformer": f"a {settings['layers']}-layer transformer",
+    }
+    sentences = [
+        "It is a reimplementation of RTGMFF (Jia et al., 2025). Each parcel's ALFF, fALFF and "
+        "ReHo, as far as known, were scaled within the run, standardised against the training "
+        "cohort, painted on a fixed 2D layout and read by "
+        + " and ".join(text for name, text in branches.items() if settings[name])
+        + "."
+    ]
+    if settings["text"]:
+        text_model = Path(settings["text_model"])
+        sentences.append(
+            "Each parcel's ALFF also became a phrase, embedded by the frozen text model "
+            f"{text_model.name if text_model.is_absolute() else settings['text_model']}."
+        )
+        if settings["centre_regions"]:
+            sentences.append(
+                "Unlike in the paper, each parcel's mean embedding was subtracted, which removes "
+                "its name."
+            )
+        if offset := settings["cosine_offset"]:
+            sentences.append(
+                f"Before the cosine of the alignment loss was taken, {offset:g} was added to every "
+                "element of both embeddings, which makes that loss weaker than the paper's."
+            )
+    if settings["film"]:
+        sentences.append("Age and sex, where known, modulated the features (FiLM).")
+    return Methods(" ".join(sentences), (_JIA,))

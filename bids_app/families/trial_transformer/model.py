@@ -1,4 +1,7 @@
-"""The family `trial-transformer`."""
+"""`trial-transformer`: a score from the sequence of a person's trial betas.
+
+All of a person's task runs form one sequence. Two tables of attention explain the score.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,12 +15,7 @@ from torch import Tensor
 from bids_app.errors import InputError
 from bids_app.families.trial_transformer import tokens
 from bids_app.families.trial_transformer.network import TrialEncoder
-from bids_app.families.trial_transformer.tokens import (
-    EventBetas,
-    betas_for_model,
-    describe_cohort,
-    smote,
-)
+from bids_app.families.trial_transformer.tokens import EventBetas
 from bids_app.features.trials.description import FEATURE, TRIALS
 from bids_app.measures import Measure, Output
 from bids_app.models.base import CohortShape
@@ -29,9 +27,7 @@ from bids_app.models.training_set import Stage, TrainingSet
 from bids_app.references import Methods, Reference, in_text
 from bids_app.signals.run import Run
 
-# MERGED: The family's measures and its methods text.
-
-WITHIN_TRIALS = Measure(
+TRIAL_ATTENTION = Measure(
     "trialattention",
     "table",
     ("shares",),
@@ -43,7 +39,7 @@ WITHIN_TRIALS = Measure(
     shaped_by_labels=True,
     text_columns=("head", "query"),
 )
-OF_THE_SCORE = Measure(
+SCORE_ATTENTION = Measure(
     "scoreattention",
     "table",
     ("shares",),
@@ -55,7 +51,6 @@ OF_THE_SCORE = Measure(
     shaped_by_labels=True,
     text_columns=("query", "head"),
 )
-
 CHAWLA = Reference(
     "Chawla NV, Bowyer KW, Hall LO, Kegelmeyer WP",
     2002,
@@ -72,29 +67,6 @@ PAPER = Reference(
     "Manuscript under double-blind review",
     kind="misc",
 )
-
-
-def methods(settings: Mapping[str, Any], binary: bool) -> Methods:
-    augmentations, references = [], [PAPER]
-    if settings["noise"]:
-        augmentations.append("Gaussian noise")
-    if settings["smote"] and binary:
-        augmentations.append(f"SMOTE ({in_text(CHAWLA)})")
-        references.append(CHAWLA)
-    augmented = " and ".join(augmentations)
-    return Methods(
-        f"The trial betas of {len(settings['region_names'])} regions, from all of a person's task "
-        "runs (of one session, at the participant level), formed one sequence of tokens, each the "
-        "sum of a value, a region, a position and a "
-        f"condition embedding. A transformer of one layer (width {settings['width']}, "
-        f"{settings['heads']} heads) scored it, after a manuscript ({in_text(PAPER)})."
-        + (f" Its training data were augmented by {augmented}." if augmented else ""),
-        tuple(references),
-    )
-
-
-# MERGED: The family `trial-transformer`.
-
 # The share of training sequences that get noise in each step.
 _NOISY_SHARE = 0.5
 
@@ -138,6 +110,7 @@ class TrialTransformer(OneAtlasModel[TrialInput]):
     )
     features = (FEATURE,)
     joins_runs = True
+    baselines = ("betas",)
     recipe = Recipe(epochs=40, learning_rate=1e-3, patience=15, epoch_size=128)
     ablations: ClassVar[dict[str, Ablation]] = {
         "no-noise": Ablation({"noise": 0.0}),
@@ -148,39 +121,51 @@ class TrialTransformer(OneAtlasModel[TrialInput]):
 
     def __init__(self, card: ModelCard) -> None:
         super().__init__(card)
-        own = self.settings
-        self.regions: list[str] = own["region_names"]
-        self.phases = tokens.listed(own["phases"]) or [""]
-        positions = own["most_events"] if own["position"] == "index" else None
-        sizes = len(self.regions), len(own["phase_of"]), positions
-        self.encoder = TrialEncoder(*sizes, own["width"], own["heads"], own["dropout"])
+        settings = self.settings
+        self.regions: list[str] = settings["region_names"]
+        self.phases = tokens.split_commas(settings["phases"]) or [""]
+        positions = settings["most_events"] if settings["position"] == "index" else None
+        sizes = len(self.regions), len(settings["phase_of"]), positions
+        self.encoder = TrialEncoder(
+            *sizes, settings["width"], settings["heads"], settings["dropout"]
+        )
         self.register_buffer("mean", torch.zeros(len(self.regions)))
         self.register_buffer("sd", torch.ones(len(self.regions)))
+
+    @classmethod
+    def migrate_settings(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        """Release 0.2.0 could estimate betas in SDs of each series, and for impulses of TR / 50."""
+        units, impulses, _ = stored["units"].partition(", for impulses of ")
+        in_sds = units == "SDs of the series"
+        conversion = {"units": units, "impulses": bool(impulses), "series_sd": in_sds}
+        return stored | {"conversion": conversion} if impulses or in_sds else stored
 
     @classmethod
     def configure(cls, cohort: CohortShape, settings: dict[str, Any]) -> dict[str, Any]:
         if settings["width"] % settings["heads"]:
             raise InputError("The setting width must be a multiple of heads.")
-        return super().configure(cohort, settings) | describe_cohort(cohort, settings)
+        return super().configure(cohort, settings) | tokens.cohort_settings(cohort, settings)
 
     def methods(self) -> Methods:
-        return methods(self.settings, self.card.task == "binary")
+        return _describe_method(self.settings, self.card.task == "binary")
 
     def prepare(self, data: RunData) -> TrialInput:
         """Events of conditions that the model does not know are left out."""
         if (trials := data.features.get(TRIALS.name)) is None:
             none = np.empty((0, len(self.regions)), np.float32)
             return TrialInput(none, np.empty(0, np.int64), data.run)
-        table = betas_for_model(trials, self.settings, data.run.repetition_time)
+        table = tokens.betas_for_model(trials, self.settings, data.run.repetition_time)
         column = {name: number for number, name in enumerate(data.run.labels)}
-        members = [[column[name] for name in own] for own in self.settings["region_parcels"]]
-        found = tokens.event_betas(table, members, self.settings["phase_of"])
-        tokens.require_few_tokens(len(found.betas), len(self.regions), "The run")
-        return TrialInput(found.betas, found.conditions, data.run)
+        members = [
+            [column[name] for name in parcels] for parcels in self.settings["region_parcels"]
+        ]
+        events = tokens.event_betas(table, members, self.settings["phase_of"])
+        tokens.check_token_limit(len(events.betas), len(self.regions), "The run")
+        return TrialInput(events.betas, events.conditions, data.run)
 
     def join(self, runs: Sequence[TrialInput]) -> TrialInput:
         betas = np.concatenate([run.betas for run in runs])
-        tokens.require_few_tokens(len(betas), len(self.regions), "This person")
+        tokens.check_token_limit(len(betas), len(self.regions), "This person")
         return TrialInput(betas, np.concatenate([run.conditions for run in runs]), runs[0].run)
 
     def why_no_score(self, prepared: TrialInput) -> list[str]:
@@ -206,8 +191,8 @@ class TrialTransformer(OneAtlasModel[TrialInput]):
         present = batch[0].isfinite().reshape(-1, len(names)).any(dim=0)
         shares = (by_token / by_token.sum(dim=-1, keepdim=True)).where(present, torch.nan)
         explanations = [
-            _as_table(WITHIN_TRIALS, within, heads, names, names),
-            _as_table(OF_THE_SCORE, shares, ["CLS"], heads, names),
+            _as_table(TRIAL_ATTENTION, within, heads, names, names),
+            _as_table(SCORE_ATTENTION, shares, ["CLS"], heads, names),
         ]
         return Prediction(scores.item(), explanations=explanations)
 
@@ -221,15 +206,20 @@ class TrialTransformer(OneAtlasModel[TrialInput]):
         self.mean.copy_(torch.tensor(betas.mean().fillna(0).to_numpy()))
         self.sd.copy_(torch.tensor(betas.std().replace(0, np.nan).fillna(1).to_numpy()))
         if self.settings["smote"] and self.card.task == "binary":
-            rarer = np.float32(targets[fitted].mean() < 0.5)
-            few = [sequences[row] for row in fitted if targets[row] == rarer]
-            made = smote(few, len(fitted) - 2 * len(few), np.random.default_rng(recipe.seed))
-            fitted = np.append(fitted, len(sequences) + np.arange(len(made)))
-            sequences, targets = sequences + made, np.append(targets, np.full(len(made), rarer))
+            minority_class = np.float32(targets[fitted].mean() < 0.5)
+            minority = [sequences[row] for row in fitted if targets[row] == minority_class]
+            synthetic = tokens.smote(
+                minority, len(fitted) - 2 * len(minority), np.random.default_rng(recipe.seed)
+            )
+            fitted = np.append(fitted, len(sequences) + np.arange(len(synthetic)))
+            sequences, targets = (
+                sequences + synthetic,
+                np.append(targets, np.full(len(synthetic), minority_class)),
+            )
 
         def loss(rows: np.ndarray, rng: np.random.Generator) -> Tensor:
-            wanted = torch.as_tensor(targets[rows], device=self.device)
-            return self.task_loss([sequences[row] for row in rows], wanted)
+            batch_targets = torch.as_tensor(targets[rows], device=self.device)
+            return self.task_loss([sequences[row] for row in rows], batch_targets)
 
         yield Stage(
             "training", loss, fitted, np.flatnonzero(is_held), recipe.epochs, recipe.learning_rate
@@ -245,7 +235,7 @@ class TrialTransformer(OneAtlasModel[TrialInput]):
     @torch.no_grad()
     def fit_readout(self, data: TrainingSet[TrialInput]) -> np.ndarray:
         people, person = np.unique(data.people[data.held_out], return_inverse=True)
-        batches = (self._batch([self._sequence_of(data, own)]) for own in people)
+        batches = (self._batch([self._sequence_of(data, each)]) for each in people)
         return np.array([self.encoder(*batch)[0].item() for batch in batches])[person]
 
     def _sequence_of(self, data: TrainingSet[TrialInput], person: int) -> EventBetas:
@@ -256,7 +246,7 @@ class TrialTransformer(OneAtlasModel[TrialInput]):
         return EventBetas(joined.betas, joined.conditions)
 
     def _batch(self, sequences: Sequence[EventBetas]) -> tuple[Tensor, Tensor]:
-        """With each region's betas in units of the training people's."""
+        """With each region's betas z-scored by the training set's mean and SD."""
         betas, conditions = (
             torch.as_tensor(values, device=self.device) for values in tokens.padded(sequences)
         )
@@ -270,3 +260,22 @@ def _as_table(
     names = pd.MultiIndex.from_product([panels, rows], names=measure.text_columns)
     table = pd.DataFrame(maps.flatten(0, 1).cpu().numpy(), names, columns)
     return Output(measure, {measure.keys[0]: table.reset_index(allow_duplicates=True)})
+
+
+def _describe_method(settings: Mapping[str, Any], binary: bool) -> Methods:
+    augmentations, references = [], [PAPER]
+    if settings["noise"]:
+        augmentations.append("Gaussian noise")
+    if settings["smote"] and binary:
+        augmentations.append(f"SMOTE ({in_text(CHAWLA)})")
+        references.append(CHAWLA)
+    augmented = " and ".join(augmentations)
+    return Methods(
+        f"The trial betas of {len(settings['region_names'])} regions, from all of a person's task "
+        "runs (of one session, at the participant level), formed one sequence of tokens, each the "
+        "sum of a value, a region, a position and a "
+        f"condition embedding. A transformer of one layer (width {settings['width']}, "
+        f"{settings['heads']} heads) scored it, after a manuscript ({in_text(PAPER)})."
+        + (f" Its training data were augmented by {augmented}." if augmented else ""),
+        tuple(references),
+    )

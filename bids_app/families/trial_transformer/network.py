@@ -112,9 +112,11 @@ class TrialEncoder(nn.Module):
 
     def _projections(self) -> tuple[Tensor, Tensor]:
         """(3, heads, width / heads, width) weights of query, key and value, and their biases."""
-        own = self.layer.self_attn
-        shape = (3, own.num_heads, own.head_dim)
-        return own.in_proj_weight.unflatten(0, shape), own.in_proj_bias.unflatten(0, shape)
+        attention = self.layer.self_attn
+        shape = (3, attention.num_heads, attention.head_dim)
+        return attention.in_proj_weight.unflatten(0, shape), attention.in_proj_bias.unflatten(
+            0, shape
+        )
 
 
 class _Tokens:

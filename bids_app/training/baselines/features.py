@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from bids_app.errors import InputError
-from bids_app.families.rtgmff.reference import Reference, measured_values
 from bids_app.features.regional.description import NAME
+from bids_app.features.regional.reference import ReferenceCohort, measured_values
 from bids_app.features.trials.description import CONDITIONS, FEATURE
 from bids_app.training.baselines.base import Baseline, Fitted, standardised
 
@@ -16,7 +16,7 @@ from bids_app.training.baselines.base import Baseline, Fitted, standardised
 
 class RegionalRidge(Baseline):
     def fit(self, training: np.ndarray) -> Fitted:
-        reference = Reference.of(self._values[training])
+        reference = ReferenceCohort.of(self._values[training])
         deviations = reference.deviations(reference.z_scores(self._values))
         return self.ridge(lambda row: deviations[row].ravel(), training)
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from bids_app.errors import InputError
 from bids_app.families.mbbn.base import Mask, MultiBandNet, by_band
-from bids_app.families.mbbn.portable import readout as anchors
+from bids_app.families.mbbn.portable import anchors
 from bids_app.families.mbbn.portable.description import ATTENTION, ATTRIBUTION, describe_method
 from bids_app.families.mbbn.portable.network import (
     BandAttention,
@@ -21,7 +21,7 @@ from bids_app.families.mbbn.portable.network import (
     window_resampling,
     window_starts,
 )
-from bids_app.families.mbbn.portable.readout import Reading, TangentReadout, fit_readout
+from bids_app.families.mbbn.portable.readout import ReadoutInput, TangentReadout, fit_readout
 from bids_app.families.mbbn.recipe import MaskingRecipe
 from bids_app.measures import Measure
 from bids_app.models.base import CohortShape
@@ -37,19 +37,7 @@ from bids_app.signals.run import BANDS, Run
 MIN_MINUTES = 2.0
 MIN_ANCHOR_SHARE = 0.6
 # An atlas of more parcels gets no read-out of its own, whose size grows with their square.
-_MAX_OWN_ANCHORS = 450
-_RANGES = {
-    "anchors": (3, 1000),
-    "width": (2, 2048),
-    "layers": (1, 48),
-    "heads": (1, 64),
-    "dropout": (0, 0.9),
-    "temporal_weight": (0, 1),
-    "shrinkage": (0.01, 0.99),
-    "focus": (0.1, 10),
-    "emphasis_hz": (0.001, 10),
-    "random_atlases": (0, 256),
-}
+_MAX_ATLAS_ANCHORS = 450
 
 
 class Portable(MultiBandNet):
@@ -71,7 +59,18 @@ class Portable(MultiBandNet):
         "emphasis_hz": 0.04,
         "random_atlases": 16,
     }
-    ranges: ClassVar[dict[str, tuple[float, float]]] = _RANGES
+    ranges: ClassVar[dict[str, tuple[float, float]]] = {
+        "anchors": (3, 1000),
+        "width": (2, 2048),
+        "layers": (1, 48),
+        "heads": (1, 64),
+        "dropout": (0, 0.9),
+        "temporal_weight": (0, 1),
+        "shrinkage": (0.01, 0.99),
+        "focus": (0.1, 10),
+        "emphasis_hz": (0.001, 10),
+        "random_atlases": (0, 256),
+    }
     configured: ClassVar[tuple[str, ...]] = ("knees_hz", "ceiling_hz", "points")
     recipe: ClassVar[Recipe] = MaskingRecipe(
         pretrain=True,
@@ -99,7 +98,7 @@ class Portable(MultiBandNet):
 
     @classmethod
     def configure(cls, cohort: CohortShape, settings: dict[str, Any]) -> dict[str, Any]:
-        atlases = [anchors.placed(xyz) for xyz in cohort.atlases.values() if xyz is not None]
+        atlases = [anchors.finite_points(xyz) for xyz in cohort.atlases.values() if xyz is not None]
         if len(atlases) < len(cohort.atlases) or min(map(len, atlases)) < 3:
             raise InputError(
                 "The portable model needs the parcels' coordinates. Run the participant level "
@@ -107,18 +106,18 @@ class Portable(MultiBandNet):
             )
         if settings["width"] % settings["heads"]:
             raise InputError("The setting width must be a multiple of the setting heads.")
-        general = anchors.spread_out(max(atlases, key=len), settings["anchors"])
-        own = [points for points in atlases if len(points) <= _MAX_OWN_ANCHORS]
+        general = anchors.farthest_point_sample(max(atlases, key=len), settings["anchors"])
+        by_atlas = [points for points in atlases if len(points) <= _MAX_ATLAS_ANCHORS]
         return settings | {
             "knees_hz": [round(knee, 3) for knee in cohort.knees],
             "ceiling_hz": min(0.5 / cohort.repetition_times[0], 0.25),
-            "points": [points.round(1).tolist() for points in (general, *own)],
+            "points": [points.round(1).tolist() for points in (general, *by_atlas)],
         }
 
     def adapted(self, cohort: CohortShape) -> "Portable":
-        """The anchors and all that gradients trained are kept; read-outs are fitted anew."""
-        own = self.configure(cohort, self.settings)["points"][1:]
-        architecture = self.settings | {"points": [self.settings["points"][0], *own]}
+        """The anchors and the trained modules are kept; read-outs are fitted anew."""
+        by_atlas = self.configure(cohort, self.settings)["points"][1:]
+        architecture = self.settings | {"points": [self.settings["points"][0], *by_atlas]}
         model = Portable(replace(self.card, architecture=architecture))
         model.attention, model.temporal = copy.deepcopy((self.attention, self.temporal))
         return model
@@ -228,9 +227,9 @@ class Portable(MultiBandNet):
     def fit_readout(self, data: TrainingSet[BandedRun]) -> np.ndarray:
         held_out = data.held_out
         spatial = np.zeros(len(data.runs))
-        own = np.array([self._own_readout(banded.run) for banded in data.runs])
-        for index in np.union1d(0, own).tolist() if self.temporal_weight < 1 else ():
-            rows = np.flatnonzero((own == index) | (index == 0))
+        readout_of_run = np.array([self._atlas_readout(banded.run) for banded in data.runs])
+        for index in np.union1d(0, readout_of_run).tolist() if self.temporal_weight < 1 else ():
+            rows = np.flatnonzero((readout_of_run == index) | (index == 0))
             if np.ptp(data.targets[rows]):
                 spatial[rows] = self._fit_readout(index, data, rows)
         temporal = [float(self._temporal_scores(data.runs[row]).mean()) for row in held_out]
@@ -240,12 +239,12 @@ class Portable(MultiBandNet):
     def _fit_readout(
         self, index: int, data: TrainingSet[BandedRun], rows: np.ndarray
     ) -> np.ndarray:
-        def read(position: int) -> Reading:
+        def read(position: int) -> ReadoutInput:
             banded = data.runs[rows[position]]
             similarities = self._band_shares(banded) * self.attention.similarities(banded)
-            return Reading(similarities, self._pooling(banded.run, index), banded.run.labels)
+            return ReadoutInput(similarities, self._pooling(banded.run, index), banded.run.labels)
 
-        made_up = 0 if index else self.settings["random_atlases"]
+        random_atlases = 0 if index else self.settings["random_atlases"]
         task = (
             data.targets[rows],
             data.people[rows],
@@ -253,31 +252,31 @@ class Portable(MultiBandNet):
             self.card.task == "binary",
         )
         readout, points = self.readouts[index], self.points[index]
-        return fit_readout(readout, points, read, *task, made_up, self.settings["focus"])
+        return fit_readout(readout, points, read, *task, random_atlases, self.settings["focus"])
 
     def _band_shares(self, banded: BandedRun) -> Tensor:
-        """(3, 1, 1): each band's part of a Lorentzian, so that the cuts matter little."""
+        """(3, 1, 1): each band's share of a Lorentzian's area, so that cut-offs matter little."""
         ceiling = self.settings["ceiling_hz"]
         limits = np.minimum([0, *banded.cutoffs_hz, ceiling], ceiling)
         areas = np.diff(np.arctan(limits / self.settings["emphasis_hz"]))[:, None, None]
         return torch.tensor(areas / areas.sum(), dtype=torch.float32, device=self.device)
 
-    def _own_readout(self, run: Run) -> int:
-        """The read-out of the run's own atlas, or else 0."""
+    def _atlas_readout(self, run: Run) -> int:
+        """The read-out that was made for the run's atlas, or else 0."""
         assert run.coordinates is not None
-        points = anchors.placed(run.coordinates)
-        own = range(1, len(self.points))
-        return next((index for index in own if anchors.lie_on(points, self.points[index])), 0)
+        points = anchors.finite_points(run.coordinates)
+        indices = range(1, len(self.points))
+        return next((index for index in indices if anchors.coincide(points, self.points[index])), 0)
 
     def _readout_for(self, run: Run) -> int:
-        """An atlas whose people all had one target has no weights of its own."""
-        index = self._own_readout(run)
+        """The general read-out stands in where an atlas's training targets were all alike."""
+        index = self._atlas_readout(run)
         return index if self.readouts[index].weight.any() else 0
 
     def _pooling(self, run: Run, index: int) -> np.ndarray:
         assert run.coordinates is not None
         arrays = run.coordinates.astype(float), run.covered, self.points[index]
-        return _remembered_pooling(*(array.tobytes() for array in arrays))
+        return _cached_pooling(*(array.tobytes() for array in arrays))
 
     def _windows(self, banded: BandedRun, count: int | None) -> np.ndarray:
         in_time = window_resampling(banded, window_starts(banded, count))
@@ -294,7 +293,7 @@ class Portable(MultiBandNet):
 
 
 @lru_cache(maxsize=32)
-def _remembered_pooling(points: bytes, usable: bytes, anchor_points: bytes) -> np.ndarray:
+def _cached_pooling(points: bytes, usable: bytes, anchor_points: bytes) -> np.ndarray:
     return anchors.pooling(
         np.frombuffer(points).reshape(-1, 3),
         np.frombuffer(usable, bool),

@@ -1,4 +1,8 @@
-"""The spatial module of `portable`: one attention per band, by filters defined in hertz."""
+"""The two modules of `portable`, neither of which depends on the atlas, the TR or the run's length.
+
+The spatial one is an attention between parcels in each band, by filters defined in hertz. The
+temporal one is a transformer for all bands, on windows defined in seconds and pooled onto anchors.
+"""
 
 import numpy as np
 import torch
@@ -11,11 +15,12 @@ from bids_app.signals.bands import BandedRun, band_gains
 from bids_app.signals.censoring import unmixed_correlations
 from bids_app.signals.run import BANDS
 
-# MERGED: The spatial module of `portable`: one attention per band, by filters defined in hertz.
-
 _TILT_HZ = 0.1  # A tilt of 1 multiplies the gain by e over this span.
-# These few numbers must move by about 1 in the steps that move a transformer's by 0.05.
-_PACE = 20.0
+# The attention's parameters are scaled by this, since they must move by about 1 in the gradient
+# steps that move a transformer's weights by 0.05.
+_STEP_SCALE = 20.0
+STEP_SECONDS = 2.0
+WINDOW_STEPS = 32
 
 
 class BandAttention(nn.Module):
@@ -48,7 +53,9 @@ class BandAttention(nn.Module):
             kept = kept[..., torch.as_tensor(run.kept, device=device)]
         kept = functional.normalize(kept - kept.mean(-1, keepdim=True), dim=-1)
         covered = kept.new_tensor(run.covered)[:, None]
-        kept = kept - _PACE * self.common * covered * kept.sum(1, keepdim=True) / covered.sum()
+        kept = (
+            kept - _STEP_SCALE * self.common * covered * kept.sum(1, keepdim=True) / covered.sum()
+        )
         return functional.normalize(kept, dim=-1)
 
     def similarities(self, banded: BandedRun) -> Tensor:
@@ -67,30 +74,30 @@ class BandAttention(nn.Module):
             return self.similarities(banded)
         gains = band_gains(len(run.kept), run.repetition_time, banded.cutoffs_hz)
         gains *= self._gains(banded)[:, 0, :-1].cpu().numpy()
-        common = _PACE * self.common.flatten().cpu().numpy()
+        common = _STEP_SCALE * self.common.flatten().cpu().numpy()
         return self.tilt.new_tensor(unmixed_correlations(run, gains, common))
 
     def weights(self, similarities: Tensor, visible: Tensor) -> Tensor:
         """Softmax over the (3, parcels) `visible` columns. No parcel attends to itself."""
         itself = torch.eye(similarities.shape[-1], dtype=torch.bool, device=visible.device)
-        logits = similarities.float() * (_PACE * self.log_sharpness).exp()
+        logits = similarities.float() * (_STEP_SCALE * self.log_sharpness).exp()
         return logits.masked_fill(itself | ~visible[:, None], -1e4).softmax(-1)
 
     def reconstruction_loss(self, banded: BandedRun, hidden: np.ndarray) -> Tensor:
-        """One minus the correlation of the (3, parcels) `hidden` parcels with their rebuilding.
+        """One minus the correlation of the (3, parcels) `hidden` parcels with their reconstruction.
 
-        Attention is taken from one half of the run and rebuilds the other, so it gains only by
-        finding what lasts.
+        Attention is taken from one half of the run and reconstructs the other, so only stable
+        connectivity lowers the loss.
         """
         device = self.tilt.device
-        wanted = torch.as_tensor(hidden & banded.run.covered, device=device)
+        masked = torch.as_tensor(hidden & banded.run.covered, device=device)
         visible = torch.as_tensor(~hidden & banded.run.covered, device=device)
         halves = banded.halves()
         source, other = halves if torch.rand(()) < 0.5 else halves[::-1]
         actual = torch.as_tensor(other.bands[:, other.run.kept], device=device).mT
-        rebuilt = self.weights(self.similarities(source), visible) @ actual
-        agreement = functional.cosine_similarity(rebuilt.float(), actual, dim=-1)
-        return ((1 - agreement) * wanted).sum() / wanted.sum().clamp(min=1)
+        reconstructed = self.weights(self.similarities(source), visible) @ actual
+        agreement = functional.cosine_similarity(reconstructed.float(), actual, dim=-1)
+        return ((1 - agreement) * masked).sum() / masked.sum().clamp(min=1)
 
     def _gains(self, banded: BandedRun) -> Tensor:
         """(3, 1, volumes + 1): the learned filters, at the frequencies of the mirrored run."""
@@ -98,39 +105,11 @@ class BandAttention(nn.Module):
         # Cuts that a user set near or above the ceiling still leave the high band its own signal.
         top = max(self.ceiling, 1.5 * banded.cutoffs_hz[1])
         passed = frequencies <= top
-        # Outside its band a filter keeps the gain of the cut, so it cannot dig for another band.
+        # Outside its band a filter keeps the gain of the cut, so it cannot amplify another band.
         limits = np.array([0, *banded.cutoffs_hz, top])[:, None]
         inside = (np.clip(frequencies, limits[:-1], limits[1:]) - limits[:-1]) / _TILT_HZ
-        gain = (_PACE * self.tilt * self.tilt.new_tensor(inside[:, None])).exp()
+        gain = (_STEP_SCALE * self.tilt * self.tilt.new_tensor(inside[:, None])).exp()
         return gain * self.tilt.new_tensor(passed)
-
-
-# MERGED: The temporal module of `portable`: one transformer for all bands, on windows in seconds.
-
-STEP_SECONDS = 2.0
-WINDOW_STEPS = 32
-
-
-def window_starts(banded: BandedRun, count: int | None) -> np.ndarray:
-    """Seconds at which windows start: `count` at random, or enough to tile the run."""
-    seconds = len(banded.run.kept) * banded.run.repetition_time
-    length = WINDOW_STEPS * STEP_SECONDS
-    last = max(seconds - length, 0)
-    if count is None:
-        return np.linspace(0, last, int(np.ceil(seconds / length)))
-    return last * torch.rand(count).numpy()
-
-
-def window_resampling(banded: BandedRun, starts: np.ndarray) -> sparse.csr_array:
-    """(windows * steps, volumes) weights that put the kept volumes on the module's time step."""
-    times = starts[:, None] + STEP_SECONDS * np.arange(WINDOW_STEPS)
-    return resampling(banded.run, times.ravel(), STEP_SECONDS)
-
-
-def on_anchors(bands: np.ndarray, in_time: sparse.csr_array, in_space: np.ndarray) -> np.ndarray:
-    """(windows, 3, steps, anchors) from (3, volumes, parcels), by resampling and `pooling`."""
-    tokens = np.stack([in_time @ band for band in bands]) @ in_space.T
-    return tokens.reshape(len(bands), -1, WINDOW_STEPS, len(in_space)).swapaxes(0, 1)
 
 
 class TemporalModule(nn.Module):
@@ -164,5 +143,27 @@ class TemporalModule(nn.Module):
         return self.head(self.encode(windows).mean(2))[..., 0]
 
     def reconstruction_loss(self, masked: Tensor, whole: Tensor) -> Tensor:
-        """L1 between the windows and their rebuilding from the masked ones."""
+        """L1 between the windows and their reconstruction from the masked ones."""
         return functional.l1_loss(self.decode(self.encode(masked)).float(), whole)
+
+
+def window_starts(banded: BandedRun, count: int | None) -> np.ndarray:
+    """Seconds at which windows start: `count` at random, or enough to tile the run."""
+    seconds = len(banded.run.kept) * banded.run.repetition_time
+    length = WINDOW_STEPS * STEP_SECONDS
+    last = max(seconds - length, 0)
+    if count is None:
+        return np.linspace(0, last, int(np.ceil(seconds / length)))
+    return last * torch.rand(count).numpy()
+
+
+def window_resampling(banded: BandedRun, starts: np.ndarray) -> sparse.csr_array:
+    """(windows * steps, volumes) weights that put the kept volumes on the module's time step."""
+    times = starts[:, None] + STEP_SECONDS * np.arange(WINDOW_STEPS)
+    return resampling(banded.run, times.ravel(), STEP_SECONDS)
+
+
+def on_anchors(bands: np.ndarray, in_time: sparse.csr_array, in_space: np.ndarray) -> np.ndarray:
+    """(windows, 3, steps, anchors) from (3, volumes, parcels), by resampling and `pooling`."""
+    tokens = np.stack([in_time @ band for band in bands]) @ in_space.T
+    return tokens.reshape(len(bands), -1, WINDOW_STEPS, len(in_space)).swapaxes(0, 1)

@@ -1,4 +1,8 @@
-"""How `portable` reads a score from attention logits: on anchors, in tangent space, linearly."""
+"""The read-out of `portable`: ridge regression on attention logits, in tangent space.
+
+A run's similarities are pooled onto anchors, scaled to correlations and shrunk toward the identity.
+The upper triangle of their matrix logarithm is the vector of features.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -9,39 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bids_app.families.mbbn.portable import anchors
 from bids_app.models.ridge import feature_table, fit_ridge
 
-# MERGED: How `portable` reads a score from attention logits: on anchors, in tangent space,
-# MERGED: linearly.
-
-
-class _Logarithm(torch.autograd.Function):
-    """The logarithm of a positive definite matrix.
-
-    The gradient of `eigh` is infinite where eigenvalues repeat, as they do in any run with fewer
-    volumes than anchors. That of the logarithm is not: it takes divided differences.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, matrix: Tensor) -> tuple[Tensor, Tensor]:
-        """The logarithm L, and the matrix S with L = S @ (matrix - I), which has no gradient."""
-        values, vectors = torch.linalg.eigh(matrix)
-        ctx.save_for_backward(values, vectors)
-        secant = (vectors * _log_slope(values, values.new_ones(()))) @ vectors.T
-        ctx.mark_non_differentiable(secant)
-        return (vectors * values.log()) @ vectors.T, secant
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> Tensor:
-        values, vectors = ctx.saved_tensors
-        turned = vectors.T @ gradients[0] @ vectors
-        return vectors @ (turned * _log_slope(values[:, None], values)) @ vectors.T
-
-
-def _log_slope(a: Tensor, b: Tensor) -> Tensor:
-    """(log a - log b) / (a - b), also where a meets b."""
-    excess = (a - b) / b
-    return torch.where(excess == 0, 1.0, excess.log1p() / excess) / b
+_RUNS_FOR_OFFSETS = 100
 
 
 class TangentReadout(nn.Module):
@@ -53,10 +28,10 @@ class TangentReadout(nn.Module):
     band_offsets: Tensor
     pairs: Tensor
 
-    def __init__(self, anchors: int, shrinkage: float) -> None:
+    def __init__(self, n_anchors: int, shrinkage: float) -> None:
         super().__init__()
         self.shrinkage = shrinkage
-        self.register_buffer("pairs", torch.triu_indices(anchors, anchors, 1), persistent=False)
+        self.register_buffer("pairs", torch.triu_indices(n_anchors, n_anchors, 1), persistent=False)
         self.register_buffer("centre", torch.zeros(self.pairs.shape[1]))
         self.register_buffer("weight", torch.zeros(self.pairs.shape[1]))
         self.register_buffer("intercept", torch.zeros(()))
@@ -67,7 +42,7 @@ class TangentReadout(nn.Module):
         identity = torch.eye(len(pooled), device=pooled.device)
         scale = pooled.diagonal().clamp(min=1e-12).rsqrt()
         factors = (1 - self.shrinkage) * scale[:, None] * scale * (1 - identity)
-        logarithm, secant = _Logarithm.apply(identity + factors * pooled)
+        logarithm, secant = _MatrixLogarithm.apply(identity + factors * pooled)
         return logarithm[self.pairs[0], self.pairs[1]], secant, factors
 
     def features(self, similarity: Tensor, pooling: Tensor) -> np.ndarray:
@@ -95,107 +70,37 @@ class TangentReadout(nn.Module):
         return score, score + shares - shares.mean() - self.band_offsets
 
 
-# MERGED: Anchors: fixed MNI points that stand in for an atlas. Coordinates are (points, 3) in mm.
+class _MatrixLogarithm(torch.autograd.Function):
+    """The logarithm of a positive definite matrix.
 
-# Both in units of the distance between neighbouring points, about 18 mm for CC200.
-WIDTH = 0.25
-REACH = 1.4
-# Two tables of one atlas differ by less than this, whichever grid gave their centroids.
-_SAME_ATLAS_MM = 2.5
-
-
-def _distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    squares = (first**2).sum(1)[:, None] + (second**2).sum(1) - 2 * first @ second.T
-    return np.sqrt(np.maximum(squares, 0))
-
-
-def _spacing(points: np.ndarray) -> float:
-    """The median distance to the nearest other point; at least 1 mm."""
-    if len(points) < 2:
-        return 1.0
-    return max(float(np.median(np.partition(_distances(points, points), 1)[:, 1])), 1.0)
-
-
-def placed(points: np.ndarray) -> np.ndarray:
-    """The points that are not NaN."""
-    return points[np.isfinite(points).all(1)]
-
-
-def spread_out(points: np.ndarray, count: int) -> np.ndarray:
-    """At most `count` of the points, each in turn the farthest from those taken before."""
-    if len(points) <= count:
-        return points
-    distances = _distances(points, points)
-    taken = [0]
-    while len(taken) < count:
-        taken.append(int(distances[taken].min(0).argmax()))
-    return points[sorted(taken)]
-
-
-def lie_on(points: np.ndarray, anchors: np.ndarray) -> bool:
-    """Whether the points are the anchors, or some of them, in any order."""
-    return len(points) > 0 and np.mean(_distances(points, anchors).min(1) < _SAME_ATLAS_MM) >= 0.9
-
-
-def pooling(points: np.ndarray, usable: np.ndarray, anchors: np.ndarray) -> np.ndarray:
-    """(anchors, points) float32 weights that carry signals from `points` to the anchors.
-
-    Each anchor draws on its nearest points, which fills the gaps of a coarse atlas, and each point
-    goes to its nearest anchors, which loses nothing of a fine one. A row sums to one, or is zero
-    where the anchor's surroundings have no `usable` point. Points may be NaN.
-
-    With d the distance from anchor a to point p, and s the points' spacing, held between one and
-    two times the anchors'::
-
-        k[a, p] = exp(-(d / (WIDTH s))^2 / 2)
-        w[a, p] = k[a, p] / sum over anchors of k + k[a, p] / sum over points of k,  if d < REACH s
-
-    An anchor is left out if the usable points hold under half of its weight.
+    The gradient of `eigh` is infinite where eigenvalues repeat, as they do in any run with fewer
+    volumes than anchors. That of the logarithm is not: it takes divided differences.
     """
-    weights = np.zeros((len(anchors), len(points)), np.float32)
-    known = np.isfinite(points).all(1)
-    if not (known & usable).any():
-        return weights
-    apart = _spacing(anchors)
-    scale = float(np.clip(_spacing(points[known]), apart, 2 * apart))
-    distances = _distances(anchors, points[known])
-    nearness = np.exp(-0.5 * (distances / (WIDTH * scale)) ** 2) + 1e-300
-    shares = nearness / nearness.sum(0) + nearness / nearness.sum(1, keepdims=True)
-    shares *= distances < REACH * scale
-    found = shares * usable[known]
-    total = found.sum(1, keepdims=True)
-    present = total > shares.sum(1, keepdims=True) / 2
-    weights[:, known] = np.divide(found, total, out=np.zeros_like(found), where=present)
-    return weights
+
+    @staticmethod
+    def forward(ctx: Any, matrix: Tensor) -> tuple[Tensor, Tensor]:
+        """The logarithm L, and the matrix S with L = S @ (matrix - I), which has no gradient."""
+        values, vectors = torch.linalg.eigh(matrix)
+        ctx.save_for_backward(values, vectors)
+        secant = (vectors * _log_slope(values, values.new_ones(()))) @ vectors.T
+        ctx.mark_non_differentiable(secant)
+        return (vectors * values.log()) @ vectors.T, secant
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Tensor:
+        values, vectors = ctx.saved_tensors
+        rotated = vectors.T @ gradients[0] @ vectors
+        return vectors @ (rotated * _log_slope(values[:, None], values)) @ vectors.T
 
 
-def random_atlas(points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Cut the space of an atlas anew, into half to twice as many parcels, and drop a region.
-
-    Returns the new centroids, and the (new, old) share of each old parcel in each new one.
-    """
-    count = max(round(len(points) * 2 ** rng.uniform(-1, 1)), 2)
-    voxels = np.repeat(points, 24, axis=0)
-    voxels = voxels + rng.normal(0, _spacing(points) / 3, voxels.shape)
-    from_hole = np.linalg.norm(voxels - rng.choice(voxels), axis=1)
-    voxels = voxels[from_hole >= np.quantile(from_hole, rng.uniform(0, 0.15))]
-    centroids = rng.choice(voxels, count, replace=False)
-    for _ in range(3):
-        nearest = _distances(voxels, centroids).argmin(1)
-        members = (np.unique(nearest)[:, None] == nearest).astype(np.float32)
-        members /= members.sum(1, keepdims=True)
-        centroids = members @ voxels
-    old = _distances(voxels, points).argmin(1)
-    return centroids, members @ np.eye(len(points), dtype=np.float32)[old]
-
-
-# MERGED: Fitting a tangent read-out so that the atlas does not move its score.
-
-_RUNS_FOR_OFFSETS = 100
+def _log_slope(a: Tensor, b: Tensor) -> Tensor:
+    """(log a - log b) / (a - b), also where a meets b."""
+    excess = (a - b) / b
+    return torch.where(excess == 0, 1.0, excess.log1p() / excess) / b
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadoutInput:
     """A run's weighted (3, parcels, parcels) similarities and its (anchors, parcels) pooling."""
 
     similarities: Tensor
@@ -206,7 +111,7 @@ class Reading:
 def fit_readout(
     readout: TangentReadout,
     points: np.ndarray,
-    read: Callable[[int], Reading],
+    read: Callable[[int], ReadoutInput],
     targets: np.ndarray,
     people: np.ndarray,
     relatives: np.ndarray,
@@ -216,9 +121,10 @@ def fit_readout(
 ) -> np.ndarray:
     """Set the weights of `readout`, whose anchors are `points`, from runs 0, 1, ... of `read`.
 
-    With `random_atlases`, each person's first run is also seen through one of so many made-up
-    atlases. The mean change from a person's first atlas to each other one is given no weight.
-    Returns each run's score from a fit without its person and their relatives.
+    With `random_atlases`, each person's first run is also seen through one of that many random
+    parcellations. The mean within-person shift between atlases is projected out of the weights, so
+    that the atlas does not move the score. Returns each run's cross-validated score, from a fit
+    without its person and their relatives.
     """
     rng = np.random.default_rng(int(torch.randint(2**31, ())))
     extra = np.sort(np.unique(people, return_index=True)[1]) if random_atlases else np.zeros(0, int)
@@ -227,7 +133,7 @@ def fit_readout(
     features = feature_table(len(sources), len(readout.weight))
     reached = np.zeros((len(sources), len(points)), bool)
     atlases: list[object] = [None] * len(sources)
-    made_up: dict[object, np.ndarray] = {}
+    random_poolings: dict[object, np.ndarray] = {}
 
     def add(row: int, atlas: object, similarity: Tensor, pooling: np.ndarray) -> None:
         features[row] = readout.features(similarity, similarity.new_tensor(pooling))
@@ -239,10 +145,11 @@ def fit_readout(
         add(row, atlas, similarity, reading.pooling)
         if row in copies:
             key = copies[row] % random_atlases
-            if key not in made_up:
-                centroids, shares = random_atlas(points, rng)
-                made_up[key] = pooling(centroids, np.ones(len(shares), bool), points) @ shares
-            add(copies[row], key, similarity, made_up[key] @ reading.pooling)
+            if key not in random_poolings:
+                centroids, shares = anchors.random_atlas(points, rng)
+                usable = np.ones(len(shares), bool)
+                random_poolings[key] = anchors.pooling(centroids, usable, points) @ shares
+            add(copies[row], key, similarity, random_poolings[key] @ reading.pooling)
 
     pairs = readout.pairs.cpu().numpy()
     centre = _centre(features, reached, pairs)
@@ -263,23 +170,10 @@ def fit_readout(
     return fit.unseen[: len(people)]
 
 
-def _focus(weights: np.ndarray, pairs: np.ndarray, power: float) -> np.ndarray:
-    """Raise the eigenvalues of the weights, as a matrix, to a power, keeping signs and length.
-
-    Effects concern whole networks, and so have few large eigenvalues; noise has many small ones.
-    """
-    matrix = np.zeros((pairs.max() + 1,) * 2, np.float32)
-    matrix[pairs[0], pairs[1]] = weights
-    values, vectors = np.linalg.eigh(matrix, "U")
-    sizes = np.abs(values) / (np.abs(values).max() + 1e-30)
-    focused = ((vectors * np.sign(values) * sizes**power) @ vectors.T)[pairs[0], pairs[1]]
-    return focused * (np.linalg.norm(weights) / (np.linalg.norm(focused) + 1e-30))
-
-
 def _centre(features: np.ndarray, reached: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """Take each pair's mean from the rows that have the pair, and return the means."""
-    together = reached.T.astype(np.float32) @ reached
-    centre = features.sum(0) / np.maximum(together[pairs[0], pairs[1]], 1)
+    """Centre each pair in place, over the rows that have the pair, and return the means."""
+    counts = reached.T.astype(np.float32) @ reached
+    centre = features.sum(0) / np.maximum(counts[pairs[0], pairs[1]], 1)
     for row, anchors_reached in zip(features, reached, strict=True):
         row -= centre
         row *= anchors_reached[pairs[0]] & anchors_reached[pairs[1]]
@@ -299,8 +193,21 @@ def _atlas_shifts(features: np.ndarray, atlases: list[object], people: np.ndarra
     )
 
 
+def _focus(weights: np.ndarray, pairs: np.ndarray, power: float) -> np.ndarray:
+    """Raise the eigenvalues of the weights, as a matrix, to a power, keeping signs and norm.
+
+    Effects concern whole networks, and so have few large eigenvalues; noise has many small ones.
+    """
+    matrix = np.zeros((pairs.max() + 1,) * 2, np.float32)
+    matrix[pairs[0], pairs[1]] = weights
+    values, vectors = np.linalg.eigh(matrix, "U")
+    sizes = np.abs(values) / (np.abs(values).max() + 1e-30)
+    focused = ((vectors * np.sign(values) * sizes**power) @ vectors.T)[pairs[0], pairs[1]]
+    return focused * (np.linalg.norm(weights) / (np.linalg.norm(focused) + 1e-30))
+
+
 def _centre_band_scores(
-    readout: TangentReadout, read: Callable[[int], Reading], rows: np.ndarray
+    readout: TangentReadout, read: Callable[[int], ReadoutInput], rows: np.ndarray
 ) -> None:
     """Give the three band scores the same mean."""
     readout.band_offsets.zero_()

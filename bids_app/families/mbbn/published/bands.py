@@ -1,7 +1,9 @@
-"""The knee recipe of the paper's released code, which its checkpoints expect.
+"""The bands of the paper's released code, which its checkpoints expect: its knees and its filters.
 
-It depends on the signal's units and often ends on a bound. `signals.knees` fits the knees that
-are reported; these only cut the bands of the `published` family.
+The filters are nitime's high-pass filters, and each takes (volumes, parcels) series.
+
+The knees' recipe depends on the signal's units and often ends on a bound. `signals.knees`
+fits the knees that are reported; these only cut the bands of the `published` family.
 
 The squared error of the second fit has many local minima. The authors' optimiser, MIGRAD, stops in
 one that the processor's rounding can decide, so it serves only weights that were trained with it.
@@ -19,25 +21,14 @@ from scipy.optimize import OptimizeWarning, curve_fit
 
 from bids_app.signals.bands import HighPass, convolve, fir, high_pass_kernel
 
-# MERGED: The knee recipe of the paper's released code, which its checkpoints expect.
-# MERGED:
-# MERGED: It depends on the signal's units and often ends on a bound. `signals.knees` fits the
-# MERGED: knees that
-# MERGED: are reported; these only cut the bands of the `published` family.
-# MERGED:
-# MERGED: The squared error of the second fit has many local minima. The authors' optimiser,
-# MERGED: MIGRAD, stops in
-# MERGED: one that the processor's rounding can decide, so it serves only weights that were
-# MERGED: trained with it.
-# MERGED: Otherwise the global minimum is found on a grid.
-
 FIRST_KNEE_HZ = (0.01, 0.1)
 HIGHEST_SECOND_KNEE_HZ = 0.15
-_LEAST_GAP_HZ = 1e-4
+_MIN_GAP_HZ = 1e-4
 # Bounds of the power laws' slopes and scale, and of the ramp's half width in log frequency.
 _SLOPES, _SCALE, _WIDTH = (-5, -0.01), (1, 30), (0.001, 1)
 _GRID_STEP_HZ, _GRID_WIDTHS = 1e-3, (_WIDTH[0], 0.03, 0.06, 0.125, 0.25, 0.5, _WIDTH[1])
 _ITERATIONS = 30
+_TAPS = 65
 
 
 def published_knees(
@@ -50,16 +41,16 @@ def published_knees(
     frequencies = np.fft.rfftfreq(len(series), repetition_time)[1:]
     amplitude = np.abs(np.fft.rfft(series.mean(axis=1, dtype=np.float64)))[1:]
     ceiling = min(ceiling, HIGHEST_SECOND_KNEE_HZ)
-    first = _fit_first(frequencies, amplitude, min(FIRST_KNEE_HZ[1], 0.8 * ceiling))
+    first = _fit_first_knee(frequencies, amplitude, min(FIRST_KNEE_HZ[1], 0.8 * ceiling))
     if method == "grid":
         # On a bound, the last bits would otherwise decide the length of the boxcar.
         first, ceiling = round(first, 6), round(ceiling, 6)
     above = slice(max(round(first / frequencies[0]), 1), None)
-    logs, lowest = np.log(frequencies[above]), first + _LEAST_GAP_HZ
+    logs, lowest = np.log(frequencies[above]), first + _MIN_GAP_HZ
     return first, SECOND_KNEE_FITS[method](logs, amplitude[above], lowest, ceiling)
 
 
-def _fit_first(frequencies: np.ndarray, amplitude: np.ndarray, highest: float) -> float:
+def _fit_first_knee(frequencies: np.ndarray, amplitude: np.ndarray, highest: float) -> float:
     def lorentzian(f: np.ndarray, plateau: float, knee: float) -> np.ndarray:
         return plateau / (1 + (f / knee) ** 2)
 
@@ -74,12 +65,6 @@ def _fit_first(frequencies: np.ndarray, amplitude: np.ndarray, highest: float) -
             max_nfev=50_000,
         )
     return float(knee)
-
-
-def _upper_share(logs: np.ndarray, knee: ArrayLike, width: ArrayLike) -> np.ndarray:
-    """The weight of the upper slope at each log frequency: a raised cosine about the knee."""
-    ramp = np.clip((logs - np.log(knee) + width) / np.multiply(2, width), 0, 1)
-    return (1 - np.cos(np.pi * ramp)) / 2
 
 
 def _search_grid(logs: np.ndarray, amplitude: np.ndarray, lowest: float, highest: float) -> float:
@@ -97,7 +82,7 @@ def _fit_power_laws(design: np.ndarray, amplitude: np.ndarray) -> np.ndarray:
     """(fits,) least squared errors of exp(design @ (slope, slope, log scale)), within the bounds.
 
     `design` is (fits, bins, 3). This is Levenberg-Marquardt for all fits at once, since a call of
-    SciPy's for each would take seconds. A parameter that presses against its bound is held there.
+    SciPy's for each would take seconds. A parameter at an active bound is held there.
     """
 
     def curves(values: np.ndarray) -> np.ndarray:
@@ -134,12 +119,10 @@ def _run_migrad(logs: np.ndarray, amplitude: np.ndarray, lowest: float, highest:
     return float(fit.migrad().values["knee"])
 
 
-SECOND_KNEE_FITS = {"grid": _search_grid, "migrad": _run_migrad}
-
-
-# MERGED: The paper's high-pass filters, which are nitime's. Each takes (volumes, parcels) series.
-
-_TAPS = 65
+def _upper_share(logs: np.ndarray, knee: ArrayLike, width: ArrayLike) -> np.ndarray:
+    """The weight of the upper slope at each log frequency: a raised cosine about the knee."""
+    ramp = np.clip((logs - np.log(knee) + width) / np.multiply(2, width), 0, 1)
+    return (1 - np.cos(np.pi * ramp)) / 2
 
 
 def boxcar(series: np.ndarray, cutoff_hz: float, repetition_time: float) -> np.ndarray:
@@ -149,7 +132,7 @@ def boxcar(series: np.ndarray, cutoff_hz: float, repetition_time: float) -> np.n
 
 
 def fir65(series: np.ndarray, cutoff_hz: float, repetition_time: float) -> np.ndarray:
-    """65 taps forwards and backwards, over the series turned about its first and last points.
+    """65 taps forwards and backwards, with odd reflection at both ends.
 
     Apart from the mean, this is `FilterAnalyzer.fir`. That is not called, since it raises on 195
     volumes or fewer, and by filtering one parcel at a time adds half to the cost of inference.
@@ -159,4 +142,5 @@ def fir65(series: np.ndarray, cutoff_hz: float, repetition_time: float) -> np.nd
     return convolve(padded, np.convolve(kernel, kernel))
 
 
+SECOND_KNEE_FITS = {"grid": _search_grid, "migrad": _run_migrad}
 FILTERS: dict[str, HighPass] = {"fir": fir, "fir65": fir65, "boxcar": boxcar}

@@ -29,8 +29,6 @@ from bids_app.signals.bands import BandedRun, HighPass, band_run
 from bids_app.signals.knees import Knees
 from bids_app.signals.run import BANDS, Run
 
-# MERGED: What `published` says of its measures and of its method.
-
 ATTENTION = Measure(
     "attention",
     "matrix",
@@ -54,48 +52,7 @@ ATTRIBUTION = Measure(
     biased_by=("length", "censoring", "coverage"),
     shaped_by_labels=True,
 )
-
-
-def describe_method(settings: Mapping[str, Any]) -> Methods:
-    bert = f"a {settings['layers'] * settings['layer_factor']}-layer BERT over volumes"
-    parts = {
-        "both": f"{bert} and attention between parcels",
-        "temporal": f"{bert} alone",
-        "spatial": "attention between parcels alone",
-    }
-    front = ", after a convolution" if settings["front"] == "convolution" else ""
-    search = {"grid": "a grid search for the global minimum", "migrad": "iminuit's MIGRAD"}
-    return Methods(
-        f"It is the model of Bae et al. (2026), with {parts[settings['modules']]}{front}. It "
-        f"dropped the first {settings['drop_volumes']} volumes of a run, read up to "
-        f"{settings['read_volumes']} and split them into bands with the filter "
-        f"'{settings['filter']}'. Its fit of the second knee is by least squares, with "
-        f"{search[settings['knee_fit']]}.",
-        (BAE,),
-    )
-
-
-# MERGED: The `published` family: MBBN as in Bae, Kwon, Yoo and Cha, for one atlas and one run
-# MERGED: length.
-
-FEWEST_VOLUMES = 32
-_RANGES: dict[str, tuple[float, float]] = {
-    "volumes": (FEWEST_VOLUMES, 4096),
-    "read_volumes": (0, 4096),
-    "drop_volumes": (0, 4096),
-    "layers": (1, 48),
-    "layer_factor": (1, 3),
-    "heads": (0, 128),
-    "feed_forward": (1, 16384),
-    "dropout": (0, 0.9),
-    "spatial_weight": (0, 1e4),
-}
-_CHOICES: dict[str, tuple[object, ...]] = {
-    "filter": tuple(FILTERS),
-    "knee_fit": tuple(SECOND_KNEE_FITS),
-    "only_band": ("all", *BANDS),
-    "front": ("none", "convolution"),
-}
+MIN_VOLUMES = 32
 _VANILLA = ABLATIONS["vanilla-bert"]
 # Tables D4 and D7. MBBN has a BERT's parameters and a few more, but runs it three times.
 _ABLATIONS = ABLATIONS | {
@@ -123,8 +80,23 @@ class Published(MultiBandNet, OneAtlasModel[BandedRun]):
         "only_band": "all",
         "front": "none",
     }
-    ranges: ClassVar[dict[str, tuple[float, float]]] = _RANGES
-    choices: ClassVar[dict[str, tuple[object, ...]]] = MultiBandNet.choices | _CHOICES
+    ranges: ClassVar[dict[str, tuple[float, float]]] = {
+        "volumes": (MIN_VOLUMES, 4096),
+        "read_volumes": (0, 4096),
+        "drop_volumes": (0, 4096),
+        "layers": (1, 48),
+        "layer_factor": (1, 3),
+        "heads": (0, 128),
+        "feed_forward": (1, 16384),
+        "dropout": (0, 0.9),
+        "spatial_weight": (0, 1e4),
+    }
+    choices: ClassVar[dict[str, tuple[object, ...]]] = MultiBandNet.choices | {
+        "filter": tuple(FILTERS),
+        "knee_fit": tuple(SECOND_KNEE_FITS),
+        "only_band": ("all", *BANDS),
+        "front": ("none", "convolution"),
+    }
     cutoffs_method: ClassVar[str | None] = (
         "The cut-offs were not these knees, but came from that paper's fits to the amplitude "
         "spectrum of the parcels' mean."
@@ -134,19 +106,24 @@ class Published(MultiBandNet, OneAtlasModel[BandedRun]):
 
     def __init__(self, card: ModelCard) -> None:
         super().__init__(card)
-        # A card that does not name the fit is from a release in which MIGRAD was the only one.
-        self.settings["knee_fit"] = card.architecture.get("knee_fit", "migrad")
         only = self.settings["only_band"]
-        self.read = list(range(self.settings["bands"])) if only == "all" else [BANDS.index(only)]
-        names = [BANDS[band] for band in self.read]
+        self.band_indices = (
+            list(range(self.settings["bands"])) if only == "all" else [BANDS.index(only)]
+        )
+        names = [BANDS[band] for band in self.band_indices]
         self.network = PublishedNetwork(len(self.labels), names, self.settings)
+
+    @classmethod
+    def migrate_settings(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        """Up to release 0.2.0, the second knee was always fitted by MIGRAD."""
+        return {"knee_fit": "migrad"} | stored
 
     @classmethod
     def configure(cls, cohort: CohortShape, settings: dict[str, Any]) -> dict[str, Any]:
         return complete_settings(super().configure(cohort, settings)["labels"], settings)
 
     def methods(self) -> Methods:
-        return describe_method(self.settings)
+        return _describe_method(self.settings)
 
     def attention_measure(self) -> Measure:
         """Labels reach it only through a read-out of the matrices, or a shared convolution."""
@@ -158,10 +135,10 @@ class Published(MultiBandNet, OneAtlasModel[BandedRun]):
         """Cut the run to the volumes that the network reads, then split those."""
         run, start = data.run, self.settings["drop_volumes"]
         window = slice(start, start + self.settings["read_volumes"])
-        if (usable := int(run.kept[window].sum())) < FEWEST_VOLUMES:
+        if (usable := int(run.kept[window].sum())) < MIN_VOLUMES:
             raise InputError(
                 f"Model '{self.card.name}' drops the first {start} volumes, which leaves {usable} "
-                f"usable ones of this run; it needs {FEWEST_VOLUMES}. Use a longer run."
+                f"usable ones of this run; it needs {MIN_VOLUMES}. Use a longer run."
             )
         run = replace(run, series=run.series[window], kept=run.kept[window])
         return super().prepare(replace(data, run=run))
@@ -194,7 +171,7 @@ class Published(MultiBandNet, OneAtlasModel[BandedRun]):
                 explanations.append(
                     by_band(measure, self._as_matrices(heatmaps, banded.run), banded)
                 )
-        names = [BANDS[band] for band in self.read]
+        names = [BANDS[band] for band in self.band_indices]
         return Prediction(
             float(np.mean(scores)), dict(zip(names, scores, strict=True)), explanations
         )
@@ -216,8 +193,8 @@ class Published(MultiBandNet, OneAtlasModel[BandedRun]):
             for banded, mask in zip(runs, masks, strict=True)
         ]
         shown = self.network.front(self._batch(masked)[0].flatten(0, 1))
-        rebuilt = self.network.temporal.reconstruct(shown)
-        errors = (rebuilt.view_as(series) - series).abs().sum(1)
+        reconstructed = self.network.temporal.reconstruct(shown)
+        errors = (reconstructed.view_as(series) - series).abs().sum(1)
         return errors[present].mean() + self._spatial_penalty(series, covered)
 
     @property
@@ -236,12 +213,12 @@ class Published(MultiBandNet, OneAtlasModel[BandedRun]):
         parcels), and the covered parcels (runs, parcels).
         """
         length = self.settings["volumes"]
-        series = np.zeros((len(runs), len(self.read), length, len(self.labels)), np.float32)
+        series = np.zeros((len(runs), len(self.band_indices), length, len(self.labels)), np.float32)
         present = np.zeros((len(runs), length, len(self.labels)), bool)
         for row, banded in enumerate(runs):
             columns, kept = self.columns(banded.run.labels), banded.run.kept
             times = (length - len(kept)) // 2 + np.flatnonzero(kept)
-            series[row][:, times] = banded.bands[self.read][:, kept][..., columns]
+            series[row][:, times] = banded.bands[self.band_indices][:, kept][..., columns]
             present[row, times] = banded.run.covered[columns]
         mask = torch.from_numpy(present).to(self.device)
         return torch.from_numpy(series).to(self.device), mask, mask.any(1)
@@ -250,7 +227,7 @@ class Published(MultiBandNet, OneAtlasModel[BandedRun]):
         """One run's (1, bands, parcels, parcels) as (3, parcels, parcels) in the run's order."""
         matrices = np.full((len(BANDS), len(self.labels), len(self.labels)), np.nan, np.float32)
         if maps is not None:
-            matrices[self.read] = maps[0].float().cpu().numpy()
+            matrices[self.band_indices] = maps[0].float().cpu().numpy()
         return self.in_run_order(matrices, run)
 
 
@@ -262,11 +239,30 @@ def complete_settings(labels: Sequence[str], settings: dict[str, Any]) -> dict[s
             f"{heads} heads do not divide {len(labels)} parcels. Try {count_heads(len(labels))}."
         )
     read_volumes = settings["read_volumes"] or settings["volumes"]
-    if not FEWEST_VOLUMES <= read_volumes <= settings["volumes"]:
+    if not MIN_VOLUMES <= read_volumes <= settings["volumes"]:
         raise InputError(
-            f"The setting read_volumes is {read_volumes}. Give {FEWEST_VOLUMES} to "
+            f"The setting read_volumes is {read_volumes}. Give {MIN_VOLUMES} to "
             f"{settings['volumes']}, the network's length."
         )
     if settings["only_band"] != "all" and settings["bands"] != len(BANDS):
         raise InputError("The setting only_band picks one of three bands. Leave out bands.")
     return settings | {"labels": list(labels), "heads": heads, "read_volumes": read_volumes}
+
+
+def _describe_method(settings: Mapping[str, Any]) -> Methods:
+    bert = f"a {settings['layers'] * settings['layer_factor']}-layer BERT over volumes"
+    parts = {
+        "both": f"{bert} and attention between parcels",
+        "temporal": f"{bert} alone",
+        "spatial": "attention between parcels alone",
+    }
+    front = ", after a convolution" if settings["front"] == "convolution" else ""
+    search = {"grid": "a grid search for the global minimum", "migrad": "iminuit's MIGRAD"}
+    return Methods(
+        f"It is the model of Bae et al. (2026), with {parts[settings['modules']]}{front}. It "
+        f"dropped the first {settings['drop_volumes']} volumes of a run, read up to "
+        f"{settings['read_volumes']} and split them into bands with the filter "
+        f"'{settings['filter']}'. Its fit of the second knee is by least squares, with "
+        f"{search[settings['knee_fit']]}.",
+        (BAE,),
+    )
