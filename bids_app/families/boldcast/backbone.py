@@ -1,4 +1,8 @@
-"""The frozen GPT-2: its first layers, and its embedding of each sentence about time."""
+"""The frozen GPT-2: its first layers, and its embedding of each sentence about time.
+
+`Frozen` keeps a pretrained backbone inside a model, where training neither changes, copies nor
+saves it.
+"""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -11,24 +15,10 @@ from torch.nn import functional
 
 from bids_app.errors import InputError
 from bids_app.families.boldcast.description import TINY
-from bids_app.models import dense
 from bids_app.models.text_models import load_text_model, read_text_config, require_transformers
-
-# MERGED: The frozen GPT-2: its first layers, and its embedding of each sentence about time.
 
 DEFAULT_BACKBONE = "openai-community/gpt2"
 _TINY_SHAPE: dict[str, Any] = {"n_embd": 32, "n_head": 2, "n_positions": 128, "vocab_size": 128}
-
-
-class _Projection(nn.Module):
-    """One of GPT-2's linear layers with the same weights, through the faster `dense.linear`."""
-
-    def __init__(self, layer: Any) -> None:
-        super().__init__()
-        self.weight, self.bias = layer.weight, layer.bias
-
-    def forward(self, values: Tensor) -> Tensor:
-        return dense.linear(values, self.weight.T, self.bias)
 
 
 class Backbone(nn.Module):
@@ -37,15 +27,6 @@ class Backbone(nn.Module):
     def __init__(self, network: Any, encode: Callable[[str], Sequence[int]]) -> None:
         super().__init__()
         self.network, self._encode = network, encode
-        for block in network.h:
-            for part, names in (
-                (block.attn, ("c_attn", "c_proj")),
-                (block.mlp, ("c_fc", "c_proj")),
-            ):
-                for name in names:
-                    setattr(part, name, _Projection(getattr(part, name)))
-            if network.config.activation_function == "gelu_new":  # The same function, in one pass.
-                block.mlp.act = nn.GELU("tanh")
         self.width: int = network.config.n_embd
         self._sentences: dict[str, Tensor] = {}
 
@@ -110,9 +91,6 @@ def _tiny_network(layers: int) -> Any:
             if weights.ndim == 2:
                 weights.copy_(torch.from_numpy(rng.normal(0, 0.05, weights.shape)))
     return network
-
-
-# MERGED: A pretrained backbone inside a model, which training neither changes, copies nor saves.
 
 
 class Frozen(nn.Module):
