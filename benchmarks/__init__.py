@@ -1,1 +1,1 @@
-"""Speed beside the peers (`python -m benchmarks`), and the accuracy of the knees."""
+"""Time and memory, beside the peers: `python -m benchmarks`. See docs/benchmarks.md."""

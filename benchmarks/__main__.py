@@ -4,8 +4,8 @@ import argparse
 import sys
 import time
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 
 from benchmarks.harness import ROOT, Cost, Result
 from bids_app.io.cores import available_cores
@@ -13,43 +13,40 @@ from bids_app.io.cores import available_cores
 # A row is a function from the folder of cached inputs to some lines of the table. It yields
 # each line once measured, and the line is printed at once.
 ROWS = {
-    "one-run": "commands:one_run",
-    "further-run": "commands:further_run",
-    "twelve-runs": "commands:twelve_runs",
-    "sizes": "commands:sizes",
-    "series": "commands:series",
-    "start-up": "commands:start_up",
-    "large-dataset": "commands:large_dataset",
-    "reports": "reports:share",
-    "index": "reports:large_index",
-    "extraction": "functions:extraction",
-    "analysis": "functions:analysis",
-    "published": "published:measure",
-    "families": "families:measure",
-    "communicability": "communicability:measure",
-    "regional": "regional:typical",
-    "voxels": "voxels:voxels",
-    "spheres": "voxels:spheres",
-    "networks": "networks:measure",
-    "forecast": "forecast:measure",
-    "scan": "scan:measure",
-    "trials": "trials:measure",
-    "baselines": "baselines:measure",
-    "tools": "tools:measure",
-    "group": "group:measure",
-    "group-designs": "group_designs:usual",
+    "one-run": "participant:one_run",
+    "further-run": "participant:further_run",
+    "twelve-runs": "participant:twelve_runs",
+    "sizes": "participant:sizes",
+    "series": "participant:series",
+    "start-up": "participant:start_up",
+    "large-dataset": "participant:large_dataset",
+    "reports": "participant:reports",
+    "index": "participant:large_index",
+    "extraction": "participant:extraction",
+    "analysis": "participant:analysis",
+    "regional": "features:regional",
+    "voxels": "features:voxels",
+    "spheres": "features:spheres",
+    "trials": "features:trials",
+    "published": "families:published",
+    "networks": "families:psnet",
+    "forecast": "families:boldcast",
+    "group": "group:usual",
+    "group-designs": "group:designs",
+    "tools": "tools:tools",
+    "baselines": "tools:baselines",
 }
 # These take long, and run only when named.
 SLOW_ROWS = {
+    "regional-long": "features:regional_long",
+    "group-further": "group:lacking",
+    "group-designs-large": "group:large_designs",
+    "group-large": "group:large",
+    "group-large-lacking": "group:large_lacking",
     "ten-times-images": "ten_times:images",
     "ten-times-runs": "ten_times:runs",
     "ten-times-training": "ten_times:training",
     "ten-times-tools": "ten_times:other_tools",
-    "regional-long": "regional:long",
-    "group-further": "group:further",
-    "group-designs-large": "group_designs:large",
-    "group-large": "group:large",
-    "group-large-lacking": "group:large_lacking",
 }
 HEADER = ("work", "mbbn", "peak", "peer", "its time", "its peak", "its time / ours")
 
@@ -100,8 +97,7 @@ def main() -> int:
     start = time.perf_counter()
     print(f"| {' | '.join(HEADER)} |\n|{'---|' * len(HEADER)}", flush=True)
     for name in args.rows or ROWS:
-        module, function = known[name].split(":")
-        measure = getattr(import_module(f"benchmarks.{module}"), function)
+        measure = resolve_name(f"benchmarks.{known[name]}")
         for result in measure(args.inputs.resolve()):
             print(f"| {' | '.join(format_line(result, args.cpu))} |", flush=True)
     clock, minutes = "CPU" if args.cpu else "Wall", (time.perf_counter() - start) / 60

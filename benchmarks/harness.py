@@ -12,6 +12,8 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 ROOT = Path(__file__).resolve().parents[1]
+MBBN = Path(sys.executable).with_name("mbbn")
+TOOLS = MBBN.with_name("mbbn-tools")
 
 
 @dataclass(frozen=True)

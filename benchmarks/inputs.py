@@ -1,8 +1,8 @@
-"""Datasets and atlases made from a seed, once, in a folder that is kept between runs."""
+"""Datasets, atlases and models made from a seed, once, in a folder that is kept between runs."""
 
 import gzip
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,6 +17,7 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
+from benchmarks.harness import MBBN, time_command
 from bids_app.atlases.catalogue import DEFAULT_ATLAS, load_atlas
 from bids_app.io.atomic import write_json
 from bids_app.io.checksums import remembered_sha256
@@ -31,22 +32,10 @@ GRIDS = {2: (97, 115, 97), 3: (65, 77, 65)}
 ORIGIN = (-96.5, -132.5, -78.5)
 CIFTI = ".dtseries.nii"
 MOTION = ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
-
-
-def repetition_time(volumes: int) -> float:
-    return 0.72 if volumes > 1000 else 2.0
-
-
-def parcel_series(volumes: int, parcels: int, seed: int = 0) -> np.ndarray:
-    rng, seconds = np.random.default_rng(seed), repetition_time(volumes)
-    return simulate(rng, lambda f: lorentzian(f, 0.05), volumes, seconds, parcels, 0.1, networks=7)
-
-
-def placed_series(volumes: int, coordinates: np.ndarray) -> np.ndarray:
-    """Neighbours share a signal, as in a brain. Without that, the model would give no score."""
-    nearness = np.exp(-0.5 * (cdist(coordinates, coordinates) / 15) ** 2)
-    series = parcel_series(volumes, len(coordinates))
-    return series + series @ (nearness / np.linalg.norm(nearness, axis=0))
+# The study of task runs.
+PEOPLE, VOLUMES, PARCELS, NETWORKS = 40, 200, 200, 17
+SECONDS, VOLUMES_PER_TRIAL = 2.0, 5
+STUDY_ATLAS = "atlas-Plain_dseg.tsv"
 
 
 def cached(folder: Path, make: Callable[[Path], None]) -> Path:
@@ -109,6 +98,9 @@ class Scan:
         write_json(Path(f"{name}.json"), {"RepetitionTime": repetition_time(self.volumes)})
 
 
+TYPICAL, MASKED = Scan(2, 196, background=True), Scan(2, 196)
+
+
 def atlas_file(inputs: Path, parcels: int, cifti: bool = False) -> Path:
     """The default atlas if `parcels` is 360, and otherwise one of random compact parcels."""
     name = f"atlas-Seeded{parcels}_dseg{'.dlabel.nii' if cifti else '.nii.gz'}"
@@ -167,6 +159,66 @@ def repeated(dataset: Path, people: int) -> Path:
         write_table(root / "participants.tsv", pd.DataFrame({"participant_id": names, "age": 30}))
 
     return cached(dataset.with_name(f"{dataset.name}-times-{people}"), make)
+
+
+def study(inputs: Path, people: int = PEOPLE, volumes: int = VOLUMES) -> Path:
+    """A folder with `data`, its atlas, and the output `out` with every feature of series."""
+
+    def make(root: Path) -> None:
+        names = [f"parcel{number + 1}" for number in range(PARCELS)]
+        networks = [f"network{number % NETWORKS}" for number in range(PARCELS)]
+        atlas = {"index": range(1, PARCELS + 1), "name": names, "network": networks}
+        write_table(root / STUDY_ATLAS, pd.DataFrame(atlas))
+        ids = [f"sub-{number:04}" for number in range(people)]
+        _write_task_dataset(root / "data", ids, names, volumes)
+        flags = [
+            "--atlas",
+            root / STUDY_ATLAS,
+            "--model",
+            "none",
+            "--features",
+            "regional",
+            "trials",
+        ]
+        time_command(MBBN, root / "data", root / "out", "participant", *flags)
+
+    return cached(inputs / f"study-{people}-{volumes}", make)
+
+
+def trained_model(inputs: Path, family: str) -> Path:
+    """After one epoch on the usual study. Its weights do not bear on its speed."""
+
+    def make(folder: Path) -> None:
+        from bids_app import train
+        from bids_app.families.rtgmff.demo import write_tiny_encoder
+
+        root = study(inputs)
+        settings = {"regions": "networks"} if family == "trial-transformer" else {}
+        if family == "rtgmff":
+            settings = {"text_model": write_tiny_encoder(folder / "encoder"), "frozen_epochs": 0}
+        target = {"participants_file": root / "data" / "participants.tsv", "target": "group"}
+        recipe = {"epochs": 1, "epoch_size": 1, "batch_size": 4, "pretrain": False}
+        if family == "published":  # It takes a second for each.
+            recipe["participant_label"] = [f"{number:04}" for number in range(12)]
+        train(root / "out", folder / "model", family=family, set=settings, **target, **recipe)
+
+    return cached(inputs / f"model-{family}", make) / "model"
+
+
+def repetition_time(volumes: int) -> float:
+    return 0.72 if volumes > 1000 else 2.0
+
+
+def parcel_series(volumes: int, parcels: int, seed: int = 0) -> np.ndarray:
+    rng, seconds = np.random.default_rng(seed), repetition_time(volumes)
+    return simulate(rng, lambda f: lorentzian(f, 0.05), volumes, seconds, parcels, 0.1, networks=7)
+
+
+def placed_series(volumes: int, coordinates: np.ndarray) -> np.ndarray:
+    """Neighbours share a signal, as in a brain. Without that, the model would give no score."""
+    nearness = np.exp(-0.5 * (cdist(coordinates, coordinates) / 15) ** 2)
+    series = parcel_series(volumes, len(coordinates))
+    return series + series @ (nearness / np.linalg.norm(nearness, axis=0))
 
 
 def _participant(person: int) -> str:
@@ -229,3 +281,23 @@ def _write_confounds(stem: Path, rng: np.random.Generator, volumes: int) -> None
     write_table(Path(f"{stem}_desc-confounds_timeseries.tsv"), table)
     described = {"Method": "aCompCor", "Mask": "combined", "Retained": True}
     write_json(Path(f"{stem}_desc-confounds_timeseries.json"), dict.fromkeys(components, described))
+
+
+def _task_events(volumes: int, seed: int = 0) -> pd.DataFrame:
+    onsets = SECONDS * np.arange(2, volumes - 2, VOLUMES_PER_TRIAL)
+    types = np.random.default_rng(seed).choice(["go", "stop"], len(onsets))
+    return pd.DataFrame({"onset": onsets, "duration": 1.0, "trial_type": types})
+
+
+def _write_task_dataset(root: Path, ids: Sequence[str], names: Sequence[str], volumes: int) -> None:
+    description = {"Name": "Benchmark", "BIDSVersion": "1.10.0", "DatasetType": "derivative"}
+    write_json(root / "dataset_description.json", description)
+    groups = np.resize(["control", "patient"], len(ids))
+    write_table(root / "participants.tsv", pd.DataFrame({"participant_id": ids, "group": groups}))
+    for seed, person in enumerate(ids):
+        run = root / person / "func" / f"{person}_task-stop"
+        name = f"{run}_atlas-Plain_stat-mean_timeseries"
+        series = 1000 + 8 * parcel_series(volumes, len(names), seed)
+        write_table(Path(f"{name}.tsv"), pd.DataFrame(series, columns=names))
+        write_json(Path(f"{name}.json"), {"RepetitionTime": SECONDS})
+        write_table(Path(f"{run}_events.tsv"), _task_events(volumes, seed))

@@ -32,19 +32,21 @@ def t_map(values: np.ndarray, people: pd.DataFrame) -> np.ndarray:
 
 def replication(values: np.ndarray, people: pd.DataFrame) -> float:
     """Mean r between the t-maps of two halves of the cohort, alike in site and diagnosis."""
-    found = []
+    correlations = []
     for seed in range(SPLITS):
         splitter = StratifiedKFold(2, shuffle=True, random_state=seed)
         halves = next(splitter.split(people, people["site"] + people["diagnosis"]))
-        found.append(np.corrcoef([t_map(values[half], people.iloc[half]) for half in halves])[0, 1])
-    return float(np.mean(found))
+        correlations.append(
+            np.corrcoef([t_map(values[half], people.iloc[half]) for half in halves])[0, 1]
+        )
+    return float(np.mean(correlations))
 
 
 def identification(first: np.ndarray, second: np.ndarray) -> float:
     """The share of people whose first half of a run is most like their own second half."""
     second = second - second.mean(1, keepdims=True)
-    likeness = first @ second.T / np.linalg.norm(second, axis=1)
-    return float(np.mean(likeness.argmax(1) == np.arange(len(first))))
+    similarity = first @ second.T / np.linalg.norm(second, axis=1)
+    return float(np.mean(similarity.argmax(1) == np.arange(len(first))))
 
 
 def main(output_dir: str, participants: str, *names: str) -> None:

@@ -82,8 +82,8 @@ def main(output, folder):
             np.savez(path, **squared_errors(model.eval(), tested))
         errors = np.load(path)
         for method in ("model", "AR", "VAR", "DLinear") if name == "paper" else ("model",):
-            own, of_mean = errors[method], errors["mean"]
-            first, whole = 1 - own[0] / of_mean[0], 1 - own.sum() / of_mean.sum()
+            of_method, of_mean = errors[method], errors["mean"]
+            first, whole = 1 - of_method[0] / of_mean[0], 1 - of_method.sum() / of_mean.sum()
             print(
                 f"| {name if method == 'model' else method} | {first:.3f} | {whole:.3f} |",
                 flush=True,

@@ -97,10 +97,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     cohorts = parser.add_subparsers(required=True)
     for measure, paths in ((abide, ["participants"]), (song, [])):
-        own = cohorts.add_parser(measure.__name__)
+        command = cohorts.add_parser(measure.__name__)
         for name in ("output", *paths, "folder"):
-            own.add_argument(name, type=Path)
-        own.set_defaults(measure=measure)
+            command.add_argument(name, type=Path)
+        command.set_defaults(measure=measure)
     cohorts.choices["abide"].add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}")
     args = parser.parse_args()
     args.measure(args)

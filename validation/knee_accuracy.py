@@ -93,12 +93,12 @@ def measure_real(runs):
 
     print("| filter | found | upper edge, Hz (5-95%) | highest cut, Hz | with f1 | with f2 |")
     for name, band_pass in FILTERS.items():
-        found = table(band_pass)
-        low, middle, high = found["highest"].quantile([0.05, 0.5, 0.95])
+        filtered = table(band_pass)
+        low, middle, high = filtered["highest"].quantile([0.05, 0.5, 0.95])
         print(
-            f"| {name} | {found['low_passed'].mean():.1%} | {middle:.3f} ({low:.3f}-{high:.3f}) "
-            f"| {found['upper_cut'].max():.3f} | {found['first'].notna().mean():.0%} "
-            f"| {found['second'].notna().mean():.0%} |"
+            f"| {name} | {filtered['low_passed'].mean():.1%} | {middle:.3f} ({low:.3f}-{high:.3f}) "
+            f"| {filtered['upper_cut'].max():.3f} | {filtered['first'].notna().mean():.0%} "
+            f"| {filtered['second'].notna().mean():.0%} |"
         )
 
 

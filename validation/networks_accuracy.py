@@ -74,11 +74,11 @@ def planted(folder):
     shares = pd.Series(brain.border_shares(), map(parcel_name, range(brain.parcels)))
     importance = pd.Series(runs[0].prediction()["RegionalImportance"])
     tests = pd.read_csv(output / "group" / "group" / "parcels.tsv", sep="\t").query("q < 0.05")
-    found = tests.query("measure == 'network'").groupby("parcel")["q"].min()
-    table = pd.DataFrame({"shifted": shares, "importance": importance, "least q": found})
+    detected = tests.query("measure == 'network'").groupby("parcel")["q"].min()
+    table = pd.DataFrame({"shifted": shares, "importance": importance, "least q": detected})
     print(table.sort_values("importance", ascending=False).head(10))
     print(f"Shifted by a tenth or more: {list(shares.index[shares > 0.1])}")
-    print(f"Found: {shares[found.index].round(2).to_dict()}")
+    print(f"Found: {shares[detected.index].round(2).to_dict()}")
     print(tests.groupby("measure").size())
 
 
@@ -86,7 +86,7 @@ def two_runs(output, model_dir, *labels):
     model, runs = load_model(model_dir), [r for r in find_stored(output) if r.task == "rest"]
     maps = [maps_of(model, run)[1] for run in runs]
     people = np.array([run.participant for run in runs])
-    r = np.corrcoef([own["model"].ravel() for own in maps])
+    r = np.corrcoef([of_run["model"].ravel() for of_run in maps])
     np.fill_diagonal(r, -1)
     is_matched = pd.Series(people[r.argmax(axis=1)] == people).groupby(people).all()
     counted = is_matched[list(labels)] if labels else is_matched

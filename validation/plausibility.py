@@ -21,9 +21,9 @@ RNG = np.random.default_rng(0)
 
 def spike(series):
     """Ten SDs in every parcel of the middle volume, with either sign."""
-    spoilt = series.copy()
-    spoilt[len(series) // 2] += 10 * series.std(axis=0) * RNG.choice([-1, 1], series.shape[1])
-    return spoilt
+    spiked = series.copy()
+    spiked[len(series) // 2] += 10 * series.std(axis=0) * RNG.choice([-1, 1], series.shape[1])
+    return spiked
 
 
 NONSENSE = {

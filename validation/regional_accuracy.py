@@ -34,14 +34,16 @@ def main(folder):
         mask, volumes = bold.min(axis=3) > 0, bold.shape[3]
         motion = np.loadtxt(str(path).replace("bold.nii.gz", "motion.txt"))
         confounds, indices = np.hstack([motion, cosine_drifts(volumes, SECONDS)]), np.argwhere(mask)
-        near = [np.flatnonzero(np.abs(indices - own).max(axis=1) <= 1) for own in indices]
+        near = [np.flatnonzero(np.abs(indices - voxel).max(axis=1) <= 1) for voxel in indices]
         whole = regional_measures(bold, SECONDS, mask, confounds=confounds)
         plain = plain_measures(bold[mask].T, confounds, near, SECONDS)
         errors.append({key: np.abs(whole[key][mask] / plain[key] - 1).max() for key in plain})
         for gap in [1, 6] * DRAWS:
             kept = censor(volumes, gap, rng)
-            found = regional_measures(bold, SECONDS, mask, confounds=confounds, kept=kept)
-            changes.append({"gap": gap} | {k: found[k].mean() / whole[k].mean() - 1 for k in plain})
+            censored = regional_measures(bold, SECONDS, mask, confounds=confounds, kept=kept)
+            changes.append(
+                {"gap": gap} | {k: censored[k].mean() / whole[k].mean() - 1 for k in plain}
+            )
     print(f"Greatest relative error in any voxel of {len(errors)} runs:")
     print(pd.DataFrame(errors).max().to_string())
     print("Change of a run's mean in percent, by the volumes in a gap:")

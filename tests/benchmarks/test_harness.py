@@ -1,4 +1,5 @@
 import sys
+from pkgutil import resolve_name
 
 import numpy as np
 import pytest
@@ -18,6 +19,11 @@ def test_a_failed_command_is_never_timed():
         time_command(sys.executable, "-S", "-c", "raise SystemExit('no such input')")
 
 
+def test_every_row_names_a_function_that_can_be_imported():
+    for place in (table.ROWS | table.SLOW_ROWS).values():
+        assert callable(resolve_name(f"benchmarks.{place}"))
+
+
 def test_each_line_is_printed_before_the_next_is_measured(monkeypatch, capsys, tmp_path):
     printed = []
 
@@ -26,8 +32,8 @@ def test_each_line_is_printed_before_the_next_is_measured(monkeypatch, capsys, t
         printed.extend(capsys.readouterr().out.splitlines())
         yield Result("more", Cost(0.05, 0.05, 400))
 
-    monkeypatch.setattr("benchmarks.communicability.measure", row)
-    monkeypatch.setattr("sys.argv", ["benchmarks", "--inputs", str(tmp_path), "communicability"])
+    monkeypatch.setattr("benchmarks.participant.start_up", row)
+    monkeypatch.setattr("sys.argv", ["benchmarks", "--inputs", str(tmp_path), "start-up"])
     table.main()
     assert printed[-1] == "| work | 2 s | 400 MB | peer | 8 s | 2,000 MB | 4 |"
     assert capsys.readouterr().out.splitlines()[0] == "| more | 50 ms | 400 MB |  |  |  |  |"
