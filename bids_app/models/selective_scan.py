@@ -1,4 +1,7 @@
-"""The selective scan of Mamba (Gu and Dao, 2023), and the layer around it."""
+"""The selective scan of Mamba (Gu and Dao, 2023), and the layer around it.
+
+The scan has a hand-written backward pass, since autograd would keep every state of every step.
+"""
 
 import math
 from collections.abc import Iterator
@@ -11,7 +14,7 @@ from torch.nn import functional
 
 # Values of the states that exist at once: on a CPU, about what its cache holds.
 _CPU_BLOCK, _GPU_BLOCK = 2**18, 2**25
-# So many states in all are kept for the backward pass, which is then a third faster.
+# Up to this many state values are saved for the backward pass. More are computed again.
 _KEPT = 2**22
 # A step of the recurrence on fewer values than this costs less than the call that starts it.
 _SMALL_STEP = 2**12
@@ -20,28 +23,6 @@ _SEGMENT = 16
 _SMALL_MATRIX = 400
 # Fewer channels than this cannot fill a CPU's vector registers.
 _FEW_CHANNELS = 16
-
-
-def selective_scan(x: Tensor, delta: Tensor, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
-    """(batch, length, channels) y of the recurrence, for each channel and from h = 0,
-
-        h[t] = exp(delta[t] a) h[t - 1] + delta[t] x[t] b[t],    y[t] = c[t] . h[t].
-
-    The (batch, length, channels, states) values of h are computed in blocks. Unless they are few,
-    they never exist together: the backward pass computes each block again from its first state.
-
-    Parameters
-    ----------
-    x, delta : (batch, length, channels)
-        The input, and the positive step sizes.
-    a : (channels, states)
-        Negative rates.
-    b, c : (batch, length, states)
-    """
-    dtype = torch.promote_types(x.dtype, torch.float32)  # Half precision would forget small steps.
-    x, delta, b, c = (part.to(dtype).transpose(0, 1) for part in (x, delta, b, c))
-    with torch.autocast(x.device.type, enabled=False):
-        return _Scan.apply(x * delta, delta, a.to(dtype).T.contiguous(), b, c).transpose(0, 1)
 
 
 class Mamba(nn.Module):
@@ -74,6 +55,28 @@ class Mamba(nn.Module):
         return self.project((y + self.skip * x) * functional.silu(gate))
 
 
+def selective_scan(x: Tensor, delta: Tensor, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
+    """(batch, length, channels) y of the recurrence, for each channel and from h = 0,
+
+        h[t] = exp(delta[t] a) h[t - 1] + delta[t] x[t] b[t],    y[t] = c[t] . h[t].
+
+    The (batch, length, channels, states) values of h are computed in blocks. Unless they are few,
+    they never exist together: the backward pass computes each block again from its first state.
+
+    Parameters
+    ----------
+    x, delta : (batch, length, channels)
+        The input, and the positive step sizes.
+    a : (channels, states)
+        Negative rates.
+    b, c : (batch, length, states)
+    """
+    dtype = torch.promote_types(x.dtype, torch.float32)  # Half precision would forget small steps.
+    x, delta, b, c = (part.to(dtype).transpose(0, 1) for part in (x, delta, b, c))
+    with torch.autocast(x.device.type, enabled=False):
+        return _Scan.apply(x * delta, delta, a.to(dtype).T.contiguous(), b, c).transpose(0, 1)
+
+
 class _Scan(torch.autograd.Function):
     """Time comes first and channels last: u = delta x and delta are (length, batch, channels),
     b and c (length, batch, states), and a (states, channels)."""
@@ -81,18 +84,18 @@ class _Scan(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, u: Tensor, delta: Tensor, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
         y, ctx.kept = u.new_empty(u.shape), []
-        are_few = u.numel() * len(a) <= _KEPT
+        saves_states = u.numel() * len(a) <= _KEPT
         for block in _blocks(u, a):
-            u_here, delta_here, b_here, c_here = (
+            u_block, delta_block, b_block, c_block = (
                 _in_memory_order(part[block], a) for part in (u, delta, b, c)
             )
             if block[0].start == 0:
-                state = torch.zeros_like(b_here[0].unsqueeze(2) * u_here[0].unsqueeze(1))
-            decay, states = _states(u_here, delta_here, a, b_here, state)
+                state = torch.zeros_like(b_block[0].unsqueeze(2) * u_block[0].unsqueeze(1))
+            decay, states = _states(u_block, delta_block, a, b_block, state)
             if any(ctx.needs_input_grad):
-                ctx.kept.append((block, state, (decay, states) if are_few else None))
+                ctx.kept.append((block, state, (decay, states) if saves_states else None))
             state = states[-1].clone()
-            y[block] = _over_states(c_here, states)
+            y[block] = _over_states(c_block, states)
         ctx.save_for_backward(u, delta, a, b, c)
         return y
 
@@ -103,25 +106,25 @@ class _Scan(torch.autograd.Function):
         u, delta, a, b, c = ctx.saved_tensors
         du, ddelta, db, dc = (part.new_empty(part.shape) for part in (u, delta, b, c))
         da = torch.zeros_like(a)
-        for block, start, known in reversed(ctx.kept):
+        for block, start, saved in reversed(ctx.kept):
             if block[0].stop >= len(u):
-                later = torch.zeros_like(start)
-            dy_here, u_here, delta_here, b_here, c_here = (
+                g_next = torch.zeros_like(start)
+            dy_block, u_block, delta_block, b_block, c_block = (
                 _in_memory_order(part[block], a) for part in (dy, u, delta, b, c)
             )
-            decay, states = known or _states(u_here, delta_here, a, b_here, start)
-            dc[block] = _over_channels(dy_here, states)
-            g = c_here.unsqueeze(3) * dy_here.unsqueeze(2)
-            g[-1] += later
+            decay, states = saved or _states(u_block, delta_block, a, b_block, start)
+            dc[block] = _over_channels(dy_block, states)
+            g = c_block.unsqueeze(3) * dy_block.unsqueeze(2)
+            g[-1] += g_next
             _recur(decay[1:], g[:-1], g[-1], backwards=True)
-            du[block] = _over_states(b_here, g)
-            db[block] = _over_channels(u_here, g)
+            du[block] = _over_states(b_block, g)
+            db[block] = _over_channels(u_block, g)
             g *= decay
-            later = g[0].clone()
+            g_next = g[0].clone()
             g[0] *= start
             g[1:] *= states[:-1]  # Now the gradient of the exponent, delta a.
             ddelta[block] = _sum(g * a, 2)
-            da += g.mul_(delta_here.unsqueeze(2)).sum((0, 1))
+            da += g.mul_(delta_block.unsqueeze(2)).sum((0, 1))
         return du, ddelta, da, db, dc
 
 
