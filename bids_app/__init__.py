@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from bids_app.group.compare import compare
     from bids_app.group.workflow import run_group
     from bids_app.inputs.given import atlas_parcels, extract
+    from bids_app.models.registry import Family, register_family
     from bids_app.participant.analyse import analyse
     from bids_app.participant.workflow import run_participant
     from bids_app.signals.run import BANDS
@@ -22,10 +23,12 @@ if TYPE_CHECKING:
     from bids_app.tools.composite import composite
     from bids_app.tools.export import export
     from bids_app.tools.series_import import import_series
-    from bids_app.training.api import evaluate, train
+    from bids_app.training.evaluation import evaluate
+    from bids_app.training.workflow import train
 
 __all__ = [
     "BANDS",
+    "Family",
     "InputError",
     "__version__",
     "analyse",
@@ -40,6 +43,7 @@ __all__ = [
     "import_series",
     "personal_networks",
     "regional_measures",
+    "register_family",
     "run_group",
     "run_participant",
     "train",
@@ -50,11 +54,12 @@ __all__ = [
 # Imported on first use, so that the commands start without NumPy.
 _HOMES = {
     "BANDS": "signals.run",
+    "Family": "models.registry",
     "analyse": "participant.analyse",
     "atlas_parcels": "inputs.given",
     "compare": "group.compare",
     "composite": "tools.composite",
-    "evaluate": "training.api",
+    "evaluate": "training.evaluation",
     "export": "tools.export",
     "extract": "inputs.given",
     "find_stored": "store.stored",
@@ -62,9 +67,10 @@ _HOMES = {
     "import_series": "tools.series_import",
     "personal_networks": "families.psnet.api",
     "regional_measures": "features.regional.api",
+    "register_family": "models.registry",
     "run_group": "group.workflow",
     "run_participant": "participant.workflow",
-    "train": "training.api",
+    "train": "training.workflow",
     "trial_betas": "features.trials.api",
     "voxel_series": "features.voxels.api",
 }

@@ -1,28 +1,39 @@
-"""`mbbn-tools demo`."""
+"""`mbbn-tools demo`: simulate a dataset, and run the commands that a user would."""
 
 import argparse
 import logging
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 from bids_app.cli import app
-from bids_app.cli.arguments import bounded
+from bids_app.cli.arguments import argument_type
 from bids_app.io.cores import available_cores
+from bids_app.models.registry import Command, Part, all_families, load_part
+from bids_app.options import Number
 
 logger = logging.getLogger(__name__)
 
-Command = list[str | Path]
+
+def default_demo(folder: Path) -> Iterator[Command]:
+    """Both levels with the shipped model."""
+    from bids_app.examples.simulation import PLANTED_BAND, PLANTED_EDGES, simulate_dataset
+
+    dataset, output = folder / "fmriprep", folder / "mbbn"
+    logger.info(
+        "Simulating %s. In patients, these pairs are coupled in the %s band:", dataset, PLANTED_BAND
+    )
+    for edge in PLANTED_EDGES:
+        logger.info("  %s and %s", *edge)
+    simulate_dataset(dataset)
+    yield ["mbbn", dataset, output, "participant"]
+    yield ["mbbn", dataset, output, "group", "--contrast", "group"]
+
+
 # Each function simulates its data in the folder that it is given, and yields the commands to run.
-SYSTEMS = {
-    "mbbn": "bids_app.cli.demo:mbbn_commands",
-    "rtgmff": "bids_app.families.rtgmff.demo:commands",
-    "trial-transformer": "bids_app.families.trial_transformer.demo:commands",
-    "psnet": "bids_app.families.psnet.demo:commands",
-    "boldcast": "bids_app.families.boldcast.demo:commands",
-}
+SYSTEMS: dict[str, Part] = {"mbbn": default_demo}
+SYSTEMS |= {name: family.demo for name, family in all_families().items() if family.demo}
 
 
 def add_commands(subparsers: Any) -> None:
@@ -44,7 +55,7 @@ def add_commands(subparsers: Any) -> None:
     )
     parser.add_argument(
         "--nprocs",
-        type=bounded(int, 1),
+        type=argument_type(Number(int, 1)),
         default=available_cores(),
         metavar="N",
         help="cores to use",
@@ -53,10 +64,9 @@ def add_commands(subparsers: Any) -> None:
 
 
 def run_demo(args: argparse.Namespace) -> int:
-    """Simulate, then give the commands that a user would."""
     from bids_app.cli import tools
 
-    for command in resolve_name(SYSTEMS[args.system])(args.folder):
+    for command in load_part(SYSTEMS[args.system])(args.folder):
         program, *words = map(str, command)
         logger.info("$ %s", shlex.join([program, *words]))
         words += ["--overwrite", *["-v"] * args.verbose]
@@ -65,17 +75,3 @@ def run_demo(args: argparse.Namespace) -> int:
         if status := (app if program == "mbbn" else tools).main(words):
             return status
     return 0
-
-
-def mbbn_commands(folder: Path) -> Iterator[Command]:
-    from bids_app.examples.simulation import PLANTED_BAND, PLANTED_EDGES, simulate_dataset
-
-    dataset, output = folder / "fmriprep", folder / "mbbn"
-    logger.info(
-        "Simulating %s. In patients, these pairs are coupled in the %s band:", dataset, PLANTED_BAND
-    )
-    for edge in PLANTED_EDGES:
-        logger.info("  %s and %s", *edge)
-    simulate_dataset(dataset)
-    yield ["mbbn", dataset, output, "participant"]
-    yield ["mbbn", dataset, output, "group", "--contrast", "group"]

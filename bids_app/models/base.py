@@ -13,11 +13,10 @@ from torch.nn import functional
 
 from bids_app.errors import InputError
 from bids_app.measures import Output
-from bids_app.models import scope as plausibility
 from bids_app.models.folder import ModelCard
 from bids_app.models.inference import Inference, Origin, Prediction, RunData
 from bids_app.models.recipe import Ablation, Recipe
-from bids_app.models.scope import out_of_range_reasons, was_seen
+from bids_app.models.scope import out_of_range_reasons, was_seen, why_implausible
 from bids_app.models.training_set import Input, Stage, TrainingSet
 from bids_app.references import Methods
 from bids_app.signals.bands import BandedRun
@@ -61,10 +60,6 @@ class Model(nn.Module, ABC, Generic[Input]):
     configured: ClassVar[tuple[str, ...]] = ()
     #: The features that `prepare` reads, by their names in `--features`. Settings may decide.
     features: tuple[str, ...] = ()
-    #: The name of what `fit_to_other_data` gives, if it does. Higher is better.
-    fit_metric: ClassVar[str | None] = None
-    #: Whether it forecasts runs. It then has no score, and an evaluation of its own.
-    forecasts: ClassVar[bool] = False
     #: What it adds to the memory of a process, in MB, if that is more than its weights.
     memory_mb: int = 0
     #: Whether a person's runs are scored as one input, which `join` makes.
@@ -92,6 +87,11 @@ class Model(nn.Module, ABC, Generic[Input]):
     def migrate_settings(cls, stored: dict[str, Any]) -> dict[str, Any]:
         """Today's settings from those in a card of any release."""
         return stored
+
+    @classmethod
+    def gives_score(cls) -> bool:
+        """Whether the family can learn a target. Otherwise it is only ever pretrained."""
+        return cls.predict is not Model.predict
 
     @abstractmethod
     def methods(self) -> Methods:
@@ -127,13 +127,9 @@ class Model(nn.Module, ABC, Generic[Input]):
         """The measures that every run gets, with or without a score. The main one comes first."""
         return []
 
-    def details(self, prepared: Input) -> dict[str, Any]:
-        """What else the family has to say of a run; see `Inference.details`."""
-        return {}
-
     def predict(self, prepared: Input, explain: bool = False) -> Prediction:
         """The score as a logit, or in units of `card.target_scale`."""
-        raise self.no_target()
+        raise NotImplementedError
 
     def why_no_score(self, prepared: Input) -> list[str]:
         """A sentence for each reason why the run can neither be scored nor trained on."""
@@ -143,42 +139,36 @@ class Model(nn.Module, ABC, Generic[Input]):
         """(parcels, parcels): the pattern of the training runs' correlation, at any scale."""
         return None
 
-    def fit_to_other_data(self, runs: Sequence[Input]) -> dict[str, float]:
-        """How well what is found in some of one person's data holds in the rest, without labels.
-
-        The key "model" has this model's value, and any others those of simpler methods.
-        """
-        raise NotImplementedError
-
     def score(self, prepared: Input, explain: bool = False) -> Prediction:
         """`predict`, with a continuous target in its own units."""
-        found = self.predict(prepared, explain)
+        prediction = self.predict(prepared, explain)
         mean, sd = self.card.target_scale
-        parts = found.band_scores and {k: mean + sd * v for k, v in found.band_scores.items()}
-        return replace(found, score=mean + sd * found.score, band_scores=parts)
+        parts = prediction.band_scores and {
+            k: mean + sd * v for k, v in prediction.band_scores.items()
+        }
+        return replace(prediction, score=mean + sd * prediction.score, band_scores=parts)
 
     def why_withheld(self, prepared: Input) -> list[str]:
         """`why_no_score`, or else why the run is too unlike the training runs for one."""
         if reasons := self.why_no_score(prepared):
             return reasons
         expected = self.expected_correlation(prepared.run) if self.card.checks_likeness else None
-        return plausibility.why_implausible(prepared.run, expected)
+        return why_implausible(prepared.run, expected)
 
     def infer(self, prepared: Input, origin: Origin) -> Inference:
         """The measures in every case, and the score with its explanation where there can be one."""
         trained = self.card.task is not None
         withheld = self.why_withheld(prepared) if trained else []
         reasons = [*out_of_range_reasons(self.card.scope, prepared.run, origin), *withheld]
-        found = self.score(prepared, explain=True) if trained and not withheld else None
+        prediction = self.score(prepared, explain=True) if trained and not withheld else None
         untrained = [] if trained else ["The model is only pretrained, so it predicts nothing."]
         return Inference(
-            outputs=[*self.outputs(prepared), *(found.explanations if found else ())],
-            score=found.score if found else None,
-            band_scores=found.band_scores if found else None,
+            outputs=[*self.outputs(prepared), *(prediction.explanations if prediction else ())],
+            score=prediction.score if prediction else None,
+            band_scores=prediction.band_scores if prediction else None,
             outside_range=bool(reasons),
             reasons=(*reasons, *untrained),
             seen_in_training=was_seen(self.card, origin, prepared.run.repetition_time),
-            details=self.details(prepared),
             cutoffs_hz=self.cutoffs_hz(prepared),
             banded=self.shared_bands(prepared),
         )
@@ -211,7 +201,7 @@ class Model(nn.Module, ABC, Generic[Input]):
 
     def task_loss(self, runs: Sequence[Input], targets: Tensor) -> Tensor:
         """The batch's mean loss for (runs,) targets: `prediction_loss`, plus any penalty."""
-        raise self.no_target()
+        raise NotImplementedError
 
     def prediction_loss(self, scores: Tensor, targets: Tensor) -> Tensor:
         """Cross-entropy of logits, or L1."""
@@ -228,8 +218,3 @@ class Model(nn.Module, ABC, Generic[Input]):
 
     def keep_typical_correlation(self, mean: np.ndarray | None, labels: Sequence[str]) -> None:
         """Keep what `expected_correlation` needs of the runs' (parcels, parcels) mean, if any."""
-
-    def no_target(self) -> InputError:
-        return InputError(
-            f"The family {self.card.family} predicts no target. Use `mbbn-tools pretrain`."
-        )

@@ -1,10 +1,10 @@
-"""The folder that `evaluate` writes."""
+"""The folder that `evaluate` writes: its summary, its tables, and the maps that explain scores."""
 
 import json
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,16 +19,103 @@ from bids_app.measures import Measure, Output
 from bids_app.store.outputs import read_values, write_output
 from bids_app.store.record import FORMAT_VERSION, check_format
 
-# MERGED: The outputs that explain each score of an evaluation, kept while its job runs.
-
-FOLDER = "attributions"
+SUMMARY, REPORT = "evaluation.json", "report.html"
+FIGURES, ATTRIBUTIONS = "figures", "attributions"
 # The values of the column `method` that have a fixed meaning.
 MODEL, COVARIATES, SITES, TANGENT, STACK = "model", "covariates", "sites", "tangent", "stack"
+# What follows "AUROC" or "r" in the column `metric`, for the stratified and the adjusted one.
+WITHIN_SITES, ADJUSTED = " within sites", " adjusted for the scans"
+
+
+@dataclass(frozen=True)
+class FinishedModel:
+    """The model of `--model`."""
+
+    name: str
+    checksum: str
+
+
+@dataclass(frozen=True)
+class FinishedPredictor(FinishedModel):
+    """A finished model that gives scores, and what became of the cohort that it was tested on."""
+
+    trained_on: str
+    same_target: bool
+    threshold: float | None
+    threshold_from_card: bool
+    knows_its_people: bool
+    seen_people: int
+    withheld_runs: int
+    people_without_score: int
+    runs_outside_range: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluationSummary:
+    """What was evaluated, on whom and how. Its fields are keys of `evaluation.json`.
+
+    Attributes
+    ----------
+    model
+        None in cross-validation.
+    settings
+        Those that differ from the family's defaults.
+    levels
+        Of a binary target: that of low scores, and that of high ones.
+    seen_people
+        How many were left out because the model had learned from them.
+    inputs
+        The role of each, by name; see `training.samples.RunSet`.
+    beats_chance
+        The verdict on the model's scores, by input.
+    details
+        Further keys, which a family's evaluator adds.
+    """
+
+    family: str
+    model: FinishedModel | None
+    started_from: str | None
+    settings: Mapping[str, Any]
+    recipe: Mapping[str, Any]
+    folds: int
+    whole_sites: bool
+    shuffle_labels: bool
+    compare: Sequence[str]
+    target: str | None
+    levels: Sequence[str]
+    people: int
+    seen_people: int
+    inputs: Mapping[str, str]
+    covariates: Sequence[str]
+    family_column: str | None
+    beats_chance: Mapping[str, bool] = field(default_factory=dict)
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def seed(self) -> int:
+        return self.recipe["seed"]
+
+
+@dataclass(frozen=True)
+class MethodVerdict:
+    """What one method's scores on one input allow one to conclude.
+
+    `lead_counts` is whether the model's lead over it is worth showing. The last two are true only
+    if the paired interval of the difference excludes zero.
+    """
+
+    beats_chance: bool
+    lead_counts: bool
+    beats_model: bool
+    loses_to_model: bool
 
 
 @dataclass(frozen=True)
 class Explanations:
-    """A file for each input, run and measure under `work`, with the measure's description."""
+    """The outputs that explain each score, kept in a job's `work` folder while it runs.
+
+    There is a file for each input, run and measure, with the measure's description.
+    """
 
     work: Path
 
@@ -37,7 +124,7 @@ class Explanations:
         if output.measure.kind == "image":
             return
         name = f"{stem}_{output.measure.ending}"
-        with replacing(self.work / FOLDER / source / name) as partial:
+        with replacing(self.work / ATTRIBUTIONS / source / name) as partial:
             write_output(partial, output, labels, None)
         write_json(self.work / "measures" / source / f"{name}.json", asdict(output.measure))
 
@@ -56,7 +143,7 @@ class Explanations:
                 continue
             measures[measure.name], by_key = measure, sums.setdefault(measure.name, {})
             for key in measure.keys:
-                values = read_values(self.work / FOLDER / source / path.stem, measure, key)
+                values = read_values(self.work / ATTRIBUTIONS / source / path.stem, measure, key)
                 if measure.kind == "table":
                     values = values.set_index(list(measure.text_columns))
                     known, values = values.notna(), values.fillna(0)
@@ -74,9 +161,11 @@ class Explanations:
 
     def copy_into(self, folder: Path) -> list[str]:
         """Return the files' endings. They are copied, so that a stopped job still has them."""
-        if not (self.work / FOLDER).exists():
+        if not (self.work / ATTRIBUTIONS).exists():
             return []
-        shutil.copytree(self.work / FOLDER, folder / FOLDER, ignore=shutil.ignore_patterns(".*"))
+        shutil.copytree(
+            self.work / ATTRIBUTIONS, folder / ATTRIBUTIONS, ignore=shutil.ignore_patterns(".*")
+        )
         described = (self.work / "measures").glob("*/[!.]*.json")
         return sorted({_read_measure(path).ending for path in described})
 
@@ -87,13 +176,6 @@ def _read_measure(path: Path) -> Measure:
         if isinstance(value, list):
             content[name] = tuple(value)
     return Measure(**content)
-
-
-# MERGED: The folder that `evaluate` writes.
-
-SUMMARY = "evaluation.json"
-REPORT = "report.html"
-FIGURES = "figures"
 
 
 def holds_evaluation(folder: Path) -> bool:
@@ -109,7 +191,7 @@ def holds_evaluation(folder: Path) -> bool:
 @contextmanager
 def publishing_evaluation(
     folder: Path,
-    summary: dict[str, Any],
+    summary: EvaluationSummary,
     tables: Mapping[str, pd.DataFrame],
     explanations: Explanations,
 ) -> Iterator[Path]:
@@ -121,10 +203,10 @@ def publishing_evaluation(
         # The explanations' names hold ids, so the summary gives only how they end.
         listing = {"files": files_in(staging), "explanations": explanations.copy_into(staging)}
         results = {"results": _main_figures(tables["metrics"])}
-        write_json(
-            staging / SUMMARY, {"format_version": FORMAT_VERSION} | summary | results | listing
-        )
-    for emptied in [*(folder / FOLDER).glob("*"), folder / FOLDER]:
+        content = {"format_version": FORMAT_VERSION, **asdict(summary)}
+        content |= content.pop("details")
+        write_json(staging / SUMMARY, content | results | listing)
+    for emptied in [*(folder / ATTRIBUTIONS).glob("*"), folder / ATTRIBUTIONS]:
         with suppress(OSError):
             emptied.rmdir()
 
@@ -160,6 +242,8 @@ def _files_of(folder: Path) -> list[Path]:
     names = summary.get("files", [*curves, f"{FIGURES}/attribution.svg"])
     endings = tuple(summary.get("explanations", ["stat-attribution_relmat.h5"]))
     for source in summary["inputs"]:
-        runs = (folder / FOLDER / source).glob("sub-*")
-        names += [f"{FOLDER}/{source}/{path.name}" for path in runs if path.name.endswith(endings)]
+        runs = (folder / ATTRIBUTIONS / source).glob("sub-*")
+        names += [
+            f"{ATTRIBUTIONS}/{source}/{path.name}" for path in runs if path.name.endswith(endings)
+        ]
     return listed_files(folder, names)

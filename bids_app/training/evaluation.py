@@ -1,199 +1,194 @@
-"""`evaluate`: cross-validate a recipe beside the baselines, and report."""
+"""`evaluate`: one driver for every family, in folds or for a finished model.
 
+The driver reads the options, shares the folds among processes, resumes after a kill and writes
+the folder. An `Evaluator` says how a model is fitted and tested, and what the results mean.
+"""
+
+import copy
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from bids_app.errors import InputError
-from bids_app.io.progress import ProgressBar, no_progress
-from bids_app.measures import Output
-from bids_app.models.folder import ModelCard, read_card
+from bids_app.models.folder import read_card
 from bids_app.models.recipe import Recipe
-from bids_app.references import Methods
-from bids_app.reports.evaluation.methods import cite_evaluation, describe_model, describe_prediction
-from bids_app.reports.evaluation.page import say_whether_above_chance, write_evaluation_report
-from bids_app.store.evaluation import REPORT, Explanations, holds_evaluation, publishing_evaluation
-from bids_app.training.baselines.description import describe_baselines
-from bids_app.training.baselines.registry import BASELINES
-from bids_app.training.cohort import LabelledCohort, Request, read_cohort
-from bids_app.training.comparisons import (
-    Start,
-    check_comparisons,
-    chosen_baselines,
-    describe_starts,
-    starting_models,
+from bids_app.models.registry import all_families, family_class, load_model, load_part
+from bids_app.options import takes
+from bids_app.reports.evaluation.methods import cite_evaluation, describe_model
+from bids_app.store.evaluation import (
+    MODEL,
+    REPORT,
+    EvaluationSummary,
+    Explanations,
+    FinishedModel,
+    holds_evaluation,
+    publishing_evaluation,
 )
-from bids_app.training.cross_validation import Candidate, cross_validate, read_fits, summarise_fits
-from bids_app.training.job import job_key, open_job, require_room
-from bids_app.training.methods import COVARIATES, MODEL, SITES, STACK, TANGENT
-from bids_app.training.metrics import agreement_table, beats_chance, by_person, metric_table
-from bids_app.training.samples import Sample, prepare_samples
-from bids_app.training.splits import People, assign_folds
-from bids_app.training.stacking import stack_scores
-from bids_app.training.stages import TrainingJob
-from bids_app.training.stored_samples import people_seen
+from bids_app.training.baselines.registry import COMPARABLE
+from bids_app.training.candidates import (
+    Candidate,
+    ModelSpec,
+    build_candidates,
+    check_comparisons,
+    describe_candidates,
+)
+from bids_app.training.evaluator import Evaluator, Fold
+from bids_app.training.job import check_out_is_free, isolated, job_key, open_job
+from bids_app.training.options import EvaluateOptions
+from bids_app.training.samples import Prepared
+from bids_app.training.scoring import ScoreEvaluator
+from bids_app.training.stages import Row, Step, TrainingJob
 
 logger = logging.getLogger(__name__)
 
 
-# MERGED: From an evaluation's scores to its folder: the tables, the summary and the report.
+@takes(EvaluateOptions)
+def evaluate(options: EvaluateOptions) -> Path:
+    """Cross-validate a model beside its baselines, or test a finished `model` on new people.
+
+    This is `mbbn-tools evaluate`. It prints the path of the report.
+
+    Returns
+    -------
+    Path
+        The folder `out`, with `report.html`, `metrics.tsv` and `evaluation.json`.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> people = {"participants_file": "data/participants.tsv", "target": "group"}
+    >>> recipe = {"set": {"width": 8, "heads": 2}, "epochs": 1, "epoch_size": 1}
+    >>> folder = evaluate("mbbn", "evaluation", **people, **recipe, folds=2, compare=["svm"])
+    evaluation/report.html
+    >>> {"model", "tangent", "svm"} <= set(pd.read_csv(folder / "metrics.tsv", sep="\\t")["method"])
+    True
+    """
+    check_out_is_free(options, holds_evaluation)
+    with isolated(options.nprocs):
+        evaluator = _choose_evaluator(options)
+        samples = evaluator.cohort.samples
+        if options.model:
+            model = load_model(options.model)
+            candidates = [Candidate(MODEL, model, Recipe(seed=options.random_seed), samples)]
+        else:
+            candidates, folds = build_candidates(options, samples), evaluator.folds
+        main = candidates[0]
+        protocol = options.folds, options.whole_sites, options.shuffle_labels, options.compare
+        key = job_key(evaluator.cohort, main.model.card, main.recipe, protocol)
+        with open_job(options, holds_evaluation, main.recipe, key) as job:
+            if options.model:
+                rows = evaluator.test_finished(main.model.to(job.processes.device), job)
+            else:
+                rows = cross_validate(evaluator, candidates, folds, job)
+            if job.processes.is_main:
+                write_evaluation(evaluator, candidates, rows, job)
+                print(options.out_dir / REPORT)
+    return options.out_dir
 
 
-def keep_explanation(job: TrainingJob, sample: Sample, output: Output) -> None:
-    Explanations(job.work).write(sample.source.name, sample.name, output, sample.source.labels)
+def _choose_evaluator(options: EvaluateOptions) -> Evaluator:
+    """The family's own; else that of scores if there is a target, or the one without labels."""
+    if options.model:
+        _refuse_training_options(options)
+        family = read_card(options.model).family
+    else:
+        check_comparisons(options)
+        family = ModelSpec.of(options).family
+    model_class = family_class(family)
+    if supplied := all_families()[family].evaluator:
+        return load_part(supplied)(options, model_class)
+    has_scores = model_class.gives_score() and (options.target or options.model)
+    return (ScoreEvaluator if has_scores else Evaluator)(options, model_class)
+
+
+def _refuse_training_options(options: EvaluateOptions) -> None:
+    flags = {
+        "--family": options.family,
+        "--from": options.from_,
+        "--set": options.settings,
+        "--carry": options.carry,
+        "--test-on": options.test_on,
+        "--whole-sites": options.whole_sites,
+        "the flags of the recipe": options.recipe_changes,
+        **{f"--compare {name}": name not in COMPARABLE for name in options.compare},
+    }
+    if used := [flag for flag, value in flags.items() if value]:
+        raise InputError(
+            f"--model tests a finished model as it is, so leave out {', '.join(used)}. To train "
+            "it further in each fold, give it with --from."
+        )
+
+
+def cross_validate(
+    evaluator: Evaluator, candidates: Sequence[Candidate], folds: pd.Series, job: TrainingJob
+) -> list[Row]:
+    """The rows of every candidate and baseline, each from a fit that saw nobody of its fold."""
+    steps: list[Step] = []
+    readable = []
+    for candidate in candidates:
+        runs = job.prepare(candidate.model, candidate.samples)
+        steps += [
+            partial(_fit_and_test, evaluator, candidate, runs, folds == fold, job)
+            for fold in sorted(folds.unique())
+        ]
+        if candidate.name == MODEL:
+            readable += runs.samples
+    return job.run_steps([*steps, *evaluator.baseline_steps(readable)], "Folds")
+
+
+def _fit_and_test(
+    evaluator: Evaluator,
+    candidate: Candidate,
+    runs: Prepared,
+    is_tested: pd.Series,
+    job: TrainingJob,
+    work: Path,
+) -> list[Row]:
+    model = copy.deepcopy(candidate.model).to(job.processes.device)
+    training = evaluator.cohort.people.only(is_tested.index[~is_tested])
+    evaluator.fit(model, runs, training, TrainingJob(candidate.recipe, job.processes.alone(), work))
+    rows = evaluator.test(Fold(candidate.name, model.eval(), runs, is_tested, job.work))
+    for checkpoint in work.glob("*.safetensors"):
+        checkpoint.unlink()
+    return rows
 
 
 def write_evaluation(
-    out: Path,
-    job: TrainingJob,
-    cohort: LabelledCohort,
-    scores: pd.DataFrame,
-    how: dict[str, Any],
-    models: Sequence[Methods],
-) -> Path:
-    """Return the report's path. `how` is what the summary says of the model and the protocol.
-
-    `models` are the methods of the model, and of any that it is compared with.
-    """
-    people, persons = cohort.people, by_person(scores)
-    metrics = metric_table(persons, people, job.recipe.seed, [MODEL] if how["model"] else [])
-    agreement = agreement_table(persons)
-    summary: dict[str, Any] = how | {
-        "target": cohort.target.name,
-        "levels": list(cohort.target.levels),
-        "people": len(people.table),
-        "inputs": {sample.source.name: sample.source.role for sample in cohort.samples},
-        "covariates": list(people.covariates),
-        "family_column": cohort.family_column,
-        "beats_chance": {name: beats_chance(metrics, name) for name in metrics["input"].unique()},
-    }
-    explanations = Explanations(job.work)
-    means = explanations.means(cohort.samples[0].source.name)
-    titles = {name: entry.title for name, entry in BASELINES.items()}
-    tables = {"scores": scores, "metrics": metrics, "agreement": agreement}
-    fits = read_fits(job.work)
-    fit_metrics = summarise_fits(fits)
-    if len(fits):
-        tables |= {"fits": fits, "metrics": pd.concat([metrics, fit_metrics])}
-    parcels = cohort.stored[0].parcels()
-    with publishing_evaluation(out, summary, tables, explanations) as staging:
-        others = [*models[1:], describe_baselines({*scores["method"]}, summary["covariates"])]
-        described = describe_model(summary, models[0]), describe_prediction(summary, others)
-        paragraphs = cite_evaluation(staging, cohort.stored, *described)
-        write_evaluation_report(
-            staging,
-            summary,
-            persons,
-            metrics,
-            agreement,
-            titles,
-            means,
-            parcels,
-            fit_metrics,
-            paragraphs,
-        )
-    for name in summary["beats_chance"]:
-        logger.info("%s", " ".join(say_whether_above_chance(metrics, name)))
-    return out / REPORT
+    evaluator: Evaluator, candidates: Sequence[Candidate], rows: Sequence[Row], job: TrainingJob
+) -> None:
+    """Write the tables, the summary, the citation files and the report, and log the findings."""
+    options, model = evaluator.options, candidates[0].model
+    result = evaluator.summarise(rows, _summary(evaluator, candidates[0]), model, job.work)
+    task = model.card.task if options.model else evaluator.task
+    description = describe_model(result.summary, *describe_candidates(candidates, task))
+    explanations, runs = Explanations(job.work), evaluator.cohort.stored
+    with publishing_evaluation(options.out_dir, result.summary, result.tables, explanations) as out:
+        result.write_report(out, cite_evaluation(out, runs, description, result.methods))
+    for finding in result.findings:
+        logger.info("%s", finding)
 
 
-# MERGED: `evaluate`: cross-validate a recipe beside the baselines, and report.
-
-
-@dataclass(frozen=True)
-class Protocol:
-    """How people are split, and what the model is compared with."""
-
-    folds: int = 5
-    whole_sites: bool = False
-    shuffle_labels: bool = False
-    compare: Sequence[str] = ()
-
-
-def evaluate(request: Request, protocol: Protocol, bars: ProgressBar = no_progress) -> Path | None:
-    """Write an evaluation folder. The leading process returns the report's path."""
-    require_room(request, holds_evaluation)
-    check_comparisons(request, protocol.compare)
-    cohort = read_cohort(request)
-    cohort.refuse_shortcuts()
-    people = cohort.with_covariates()
-    _refuse_seen_start(request, people)
-    starts = starting_models(request, protocol.compare, cohort.samples)
-    card, recipe = starts[0].model.card, starts[0].recipe
-    baselines = chosen_baselines(
-        [TANGENT, *protocol.compare], card.family, people, protocol.whole_sites
+def _summary(evaluator: Evaluator, main: Candidate) -> EvaluationSummary:
+    options, cohort, card = evaluator.options, evaluator.cohort, main.model.card
+    return EvaluationSummary(
+        family=card.family,
+        model=FinishedModel(card.name, card.checksum) if options.model else None,
+        started_from=card.name if options.from_ else None,
+        settings=options.settings,
+        recipe={"seed": options.random_seed} if options.model else asdict(main.recipe),
+        folds=options.folds,
+        whole_sites=options.whole_sites,
+        shuffle_labels=options.shuffle_labels,
+        compare=options.compare,
+        target=cohort.target.name if cohort.target else None,
+        levels=cohort.target.levels if cohort.target else (),
+        people=len(cohort.people.table),
+        seen_people=evaluator.seen_people,
+        inputs={sample.source.name: sample.source.role for sample in cohort.samples},
+        covariates=list(cohort.people.covariates),
+        family_column=cohort.family_column,
     )
-    if protocol.shuffle_labels:
-        people = shuffled(people, recipe.seed)
-    folds = split_people(request, protocol, people)
-
-    key = job_key(cohort.samples, people, card, recipe, protocol)
-    with open_job(request, holds_evaluation, recipe, key, bars) as job:
-        candidates = prepare_candidates(starts, job)
-        keep = partial(keep_explanation, job)
-        scores = cross_validate(candidates, baselines, people, folds, job, keep)
-        if not job.processes.is_main:
-            return None
-        if STACK in protocol.compare:
-            inputs = {s.source.name for s in cohort.samples if s.source.role == "train"}
-            members = set(scores["method"]) - {COVARIATES, SITES}
-            scores = pd.concat([scores, stack_scores(scores, inputs, members, people.binary)])
-        summary = describe_protocol(request, protocol, card, recipe)
-        models = describe_starts(starts, "binary" if people.binary else "continuous")
-        tested = replace(cohort, people=people)
-        return write_evaluation(request.out, job, tested, scores, summary, models)
-
-
-def prepare_candidates(starts: Sequence[Start], job: TrainingJob) -> list[Candidate]:
-    candidates = []
-    for start in starts:
-        with job.bars("Preparing runs") as bar:
-            runs = prepare_samples(start.model, start.samples, job.work, job.processes, bar)
-        candidates.append(Candidate(start.name, start.model, start.recipe, runs))
-    return candidates
-
-
-def describe_protocol(
-    request: Request, protocol: Protocol, card: ModelCard, recipe: Recipe
-) -> dict[str, Any]:
-    return {
-        "family": card.family,
-        "model": None,
-        "started_from": card.name if request.start else None,
-        "settings": request.settings,
-        "recipe": asdict(recipe),
-        **asdict(protocol),
-    }
-
-
-def shuffled(people: People, seed: int) -> People:
-    targets = np.random.default_rng(seed).permutation(people.table["target"].to_numpy())
-    return replace(people, table=people.table.assign(target=targets))
-
-
-def _refuse_seen_start(request: Request, people: People) -> None:
-    if request.start is None:
-        return
-    folders = [*request.inputs, *request.test_on]
-    if seen := people_seen(read_card(request.start), folders, people.table.index):
-        raise InputError(
-            f"--from {request.start} was trained on the labels of {len(seen)} of these people, "
-            f"such as sub-{min(seen)}, so their folds would not be new to it. Start from a model "
-            "that is only pretrained, or leave out --from."
-        )
-
-
-def split_people(request: Request, protocol: Protocol, people: People) -> pd.Series:
-    unknown = people.table["site"].isna()
-    if protocol.whole_sites and unknown.any():
-        raise InputError(
-            f"{request.participants_file}: --whole-sites needs a column named site with a value "
-            f"for everyone, and sub-{unknown.idxmax()} has none."
-        )
-    return assign_folds(people, protocol.folds, request.seed, protocol.whole_sites)

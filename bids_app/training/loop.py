@@ -14,10 +14,10 @@ from torch import Tensor, nn
 
 from bids_app.errors import InputError
 from bids_app.io.atomic import replacing
+from bids_app.io.progress import Update
 from bids_app.models.recipe import Recipe
 from bids_app.models.training_set import Stage
 from bids_app.training.processes import ProcessGroup, SharedLoss
-from bids_app.training.samples import Progress
 
 logger = logging.getLogger(__name__)
 _WARM_UP = 0.05
@@ -29,7 +29,7 @@ def optimise(
     recipe: Recipe,
     processes: ProcessGroup,
     work: Path,
-    progress: Progress,
+    progress: Update,
 ) -> list[dict[str, float]]:
     """Train the parameters that require gradients, and return each epoch's losses.
 
@@ -81,7 +81,7 @@ def optimise(
             nn.utils.clip_grad_norm_(network.parameters(), recipe.clip)
             done, last = epoch * steps + step, stage.epochs * steps
             for group in optimiser.param_groups:
-                group["lr"] = group["peak"] * _pace((done + 0.5) / last)
+                group["lr"] = group["peak"] * _schedule((done + 0.5) / last)
             scaler.step(optimiser)
             scaler.update()
             optimiser.zero_grad()
@@ -133,7 +133,7 @@ def _batches(rows: np.ndarray, size: int) -> list[tuple[int, np.ndarray]]:
     return list(enumerate(np.array_split(rows, math.ceil(len(rows) / size))))
 
 
-def _pace(done: float) -> float:
+def _schedule(done: float) -> float:
     """The share of the learning rate: a linear warm-up, then half a cosine."""
     return min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2)
 

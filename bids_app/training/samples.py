@@ -15,6 +15,7 @@ import safetensors.numpy
 
 from bids_app.errors import InputError
 from bids_app.io.atomic import replacing
+from bids_app.io.progress import Update
 from bids_app.measures import Output
 from bids_app.models.base import CohortShape, Model
 from bids_app.models.inference import Origin, RunData
@@ -24,7 +25,6 @@ from bids_app.store.stored import StoredRun
 from bids_app.training.processes import ProcessGroup
 
 logger = logging.getLogger(__name__)
-Progress = Callable[[int, int], None]
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class RunSet:
 
 @dataclass(frozen=True)
 class Sample:
-    """One run. Its series stay on disk until `read` is called. `cutoffs_hz` are a user's own."""
+    """One run. Its series stay on disk until `read` is called. `cutoffs_hz` are the user's."""
 
     name: str
     source: RunSet
@@ -73,21 +73,23 @@ def digest(*parts: object) -> str:
 
 def cohort_shape(samples: Iterable[Sample]) -> CohortShape:
     """What a network must fit to read the samples that it is trained on."""
-    own = [sample for sample in samples if sample.source.role == "train"]
-    firsts = [sample.knees.first for sample in own if sample.knees.first]
-    seconds = [sample.knees.second for sample in own if sample.knees.second]
-    first = float(np.median(firsts)) if 2 * len(firsts) >= len(own) else USUAL_KNEES[0]
+    training = [sample for sample in samples if sample.source.role == "train"]
+    firsts = [sample.knees.first for sample in training if sample.knees.first]
+    seconds = [sample.knees.second for sample in training if sample.knees.second]
+    first = float(np.median(firsts)) if 2 * len(firsts) >= len(training) else USUAL_KNEES[0]
     usual_second = first * USUAL_KNEES[1] / USUAL_KNEES[0]
-    second = float(np.median(seconds)) if 2 * len(seconds) >= len(own) else usual_second
-    volumes, times = zip(*((sample.volumes, sample.repetition_time) for sample in own), strict=True)
+    second = float(np.median(seconds)) if 2 * len(seconds) >= len(training) else usual_second
+    volumes, times = zip(
+        *((sample.volumes, sample.repetition_time) for sample in training), strict=True
+    )
     return CohortShape(
-        {sample.source.labels: sample.source.coordinates for sample in own},
+        {sample.source.labels: sample.source.coordinates for sample in training},
         (min(volumes), max(volumes)),
         (min(times), max(times)),
         (first, second),
-        lambda names: ((s.origin.participant, s.read_features(names)) for s in own),
-        frozenset(name for sample in own for name in sample.features),
-        {sample.source.labels: sample.source.networks for sample in own},
+        lambda names: ((s.origin.participant, s.read_features(names)) for s in training),
+        frozenset(name for sample in training for name in sample.features),
+        {sample.source.labels: sample.source.networks for sample in training},
         statistics.mode(sorted(times)),
     )
 
@@ -127,24 +129,31 @@ class Prepared(Sequence[Any]):
     def where(self, wanted: Callable[[Sample], bool]) -> "Prepared":
         return self.only([row for row, sample in enumerate(self.samples) if wanted(sample)])
 
+    def by_input(self) -> "list[Prepared]":
+        """The runs of each `RunSet`."""
+        rows = defaultdict(list)
+        for row, sample in enumerate(self.samples):
+            rows[sample.source.name].append(row)
+        return [self.only(part) for part in rows.values()]
+
     def only(self, rows: Sequence[int]) -> "Prepared":
         samples, files = [self.samples[row] for row in rows], [self.files[row] for row in rows]
         return Prepared(samples, files, self.input_type)
 
 
 def prepare_samples(
-    model: Model, samples: Sequence[Sample], work: Path, processes: ProcessGroup, progress: Progress
+    model: Model, samples: Sequence[Sample], work: Path, processes: ProcessGroup, progress: Update
 ) -> Prepared:
     """Store each sample's input under `work`, unless it is there. Unfit runs are left out."""
     for source in {sample.source.name: sample.source for sample in samples}.values():
         model.check(source.labels, source.coordinates)
     folder = work / f"inputs-{digest(model.card.family, model.settings)}"
     files = [folder / f"{digest(s.source.name, s.name)}.safetensors" for s in samples]
-    mine = processes.share(range(len(samples)))
-    for done, row in enumerate(mine, 1):
+    share = processes.share(range(len(samples)))
+    for done, row in enumerate(share, 1):
         if not files[row].exists():
             _store(model, samples[row], files[row])
-        progress(done, len(mine))
+        progress(done, len(share))
     processes.wait()
     rows = [row for row, file in enumerate(files) if file.exists()]
     if not rows:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from bids_app.training.methods import MODEL, STACK
+from bids_app.store.evaluation import MODEL, STACK
 
 # So that a member has some weight even where no member predicts anything.
 _LEAST_R = 0.01

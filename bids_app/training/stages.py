@@ -1,78 +1,39 @@
-"""Pretraining and training one model: which runs its stages get, and what its card says."""
+"""Pretraining and training one model: which runs its stages get, and what its card records.
 
-import logging
-import warnings
+A `TrainingJob` carries the recipe, the processes and the work folder through all of it.
+"""
+
+import json
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from types import ModuleType
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import nn
 
-from bids_app.errors import InputError
+from bids_app.io.atomic import write_json
+from bids_app.io.progress import Update, progress_bar
 from bids_app.models.base import Model
 from bids_app.models.recipe import Recipe
 from bids_app.models.scope import describe_scope, typical_correlation
 from bids_app.models.training_set import Stage, TrainingSet
+from bids_app.training.exponents import count_undertrained
 from bids_app.training.loop import optimise
+from bids_app.training.metrics import Validation
 from bids_app.training.processes import ProcessGroup
-from bids_app.training.samples import Prepared, Progress
+from bids_app.training.samples import Prepared, Sample, prepare_samples
 from bids_app.training.splits import People, hold_out
-from bids_app.training.validation import Validation
 
-# MERGED: Each layer's power-law exponent, the paper's guide to when pretraining may stop.
-
-# The eigenvalues of a layer that is still near its random start fall off faster than this.
-UNDERTRAINED = 6.0
-_SMALLEST_SIDE = 32
-
-
-def require_weightwatcher() -> ModuleType:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            import weightwatcher
-    except ImportError:
-        raise InputError(
-            "Power-law exponents need weightwatcher: pip install weightwatcher."
-        ) from None
-    logging.getLogger("weightwatcher").setLevel(logging.ERROR)
-    return weightwatcher
-
-
-def layer_exponents(network: nn.Module) -> dict[str, float]:
-    """The exponent of each weight matrix that is large enough for a fit."""
-    weightwatcher, exponents = require_weightwatcher(), {}
-    for name, weight in network.named_parameters():
-        if weight.ndim == 2 and min(weight.shape) >= _SMALLEST_SIDE and name.endswith("weight"):
-            # Alone in a plain layer, the matrix is found whichever module holds it.
-            layer = nn.Linear(1, 1, bias=False)
-            layer.weight = nn.Parameter(weight.detach().cpu())
-            with warnings.catch_warnings(action="ignore"):
-                details = weightwatcher.WeightWatcher(model=nn.Sequential(layer)).analyze()
-            if np.isfinite(alpha := float(details["alpha"].iloc[0])):
-                exponents[name] = round(alpha, 2)
-    return exponents
-
-
-def count_undertrained(network: nn.Module) -> dict[str, float]:
-    """How many layers are still undertrained, for an epoch's line in the history."""
-    exponents = layer_exponents(network).values()
-    return {"undertrained_layers": sum(alpha > UNDERTRAINED for alpha in exponents)}
-
-
-# MERGED: Pretraining and training one model: which runs its stages get, and what its card says.
-
-ProgressBars = Callable[[str], AbstractContextManager[Progress]]
+#: A result of a `Step`. It is stored as JSON.
+Row = dict[str, Any]
+#: One piece of work, such as a fold. It is given a folder of its first_input.
+Step = Callable[[Path], list[Row]]
 # The mean correlation has long settled at this many runs.
 _TYPICAL_RUNS = 200
-
-
-def no_bar(description: str) -> AbstractContextManager[Progress]:
-    return nullcontext(lambda done, total: None)
 
 
 @dataclass(frozen=True)
@@ -82,8 +43,29 @@ class TrainingJob:
     recipe: Recipe
     processes: ProcessGroup
     work: Path
-    bars: ProgressBars = no_bar
+    shows_progress: bool = False
     watch_layers: bool = False
+
+    def progress(self, title: str) -> AbstractContextManager[Update]:
+        return progress_bar(title) if self.shows_progress else nullcontext(lambda done, total: None)
+
+    def prepare(self, model: Model, samples: Sequence[Sample]) -> Prepared:
+        with self.progress("Preparing runs") as update:
+            return prepare_samples(model, samples, self.work, self.processes, update)
+
+    def run_steps(self, steps: Sequence[Step], title: str) -> list[Row]:
+        """The rows of all steps. The processes take whole steps, and none is done twice."""
+        folder = self.work / title.lower().replace(" ", "-")
+        results = [folder / str(number) / "rows.json" for number in range(len(steps))]
+        share = self.processes.share(list(zip(steps, results, strict=True)))
+        with self.progress(title) as update:
+            for done, (step, result) in enumerate(share):
+                update(done, len(share))
+                if not result.exists():
+                    write_json(result, step(result.parent))
+            update(len(share), len(share))
+        self.processes.wait()
+        return [row for result in results for row in json.loads(result.read_bytes())]
 
 
 def pretrain(model: Model, runs: Prepared, people: People, job: TrainingJob) -> None:
@@ -98,12 +80,11 @@ def pretrain(model: Model, runs: Prepared, people: People, job: TrainingJob) -> 
         _note_scope(model, runs)
 
 
-def train(model: Model, runs: Prepared, people: People, job: TrainingJob) -> float | None:
+def train(model: Model, runs: Prepared, people: People, job: TrainingJob) -> None:
     """Train for the target of `people`, after pretraining if the recipe says so.
 
-    Returns, in the leading process and for a binary target, a threshold: halfway between the mean
-    scores of the two levels among the people held out. The card keeps it, and their scores'
-    mean, SD and correlation with the target.
+    The main process's card records the scores of the people held out: their mean, SD and
+    correlation with the target, and for two levels a threshold halfway between the levels' means.
     """
     recipe, table = job.recipe, people.table
     runs = runs.where(lambda s: s.source.role != "test" and s.origin.participant in table.index)
@@ -116,15 +97,14 @@ def train(model: Model, runs: Prepared, people: People, job: TrainingJob) -> flo
     for stage in model.training_stages(data, recipe):
         _run_stage(model, stage, runs, job)
     if not job.processes.is_main:
-        return None
+        return
     torch.manual_seed(recipe.seed)
-    unseen = model.fit_readout(data)
-    _learn_what_is_typical(model, runs, recipe.seed)
-    inner = Validation.of(mean + sd * unseen, data.targets[data.held_out], people.binary)
+    held_out_scores = model.fit_readout(data)
+    _fit_typical_correlation(model, runs, recipe.seed)
+    inner = Validation.of(mean + sd * held_out_scores, data.targets[data.held_out], people.binary)
     held_out = {"held_out_scores": {"mean": inner.mean, "sd": inner.sd, "r": inner.r}}
     training = model.card.training | held_out
     model.card = replace(model.card, threshold=inner.threshold, training=training)
-    return inner.threshold
 
 
 def _training_set(
@@ -144,11 +124,11 @@ def _training_set(
     )
 
 
-def _learn_what_is_typical(model: Model, runs: Prepared, seed: int) -> None:
+def _fit_typical_correlation(model: Model, runs: Prepared, seed: int) -> None:
     """Have the model withhold the score of unlike runs, if its training runs are alike."""
-    own = runs.where(lambda sample: sample.source.name == runs.samples[0].source.name)
-    rows = np.random.default_rng(seed).permutation(len(own))[:_TYPICAL_RUNS]
-    some = [own[row].run for row in rows]
+    first_input = runs.where(lambda sample: sample.source.name == runs.samples[0].source.name)
+    rows = np.random.default_rng(seed).permutation(len(first_input))[:_TYPICAL_RUNS]
+    some = [first_input[row].run for row in rows]
     mean = typical_correlation(some)
     model.keep_typical_correlation(mean, some[0].labels)
     checks = mean is not None and model.expected_correlation(some[0]) is not None
@@ -157,12 +137,12 @@ def _learn_what_is_typical(model: Model, runs: Prepared, seed: int) -> None:
 
 def _run_stage(model: Model, stage: Stage, runs: Prepared, job: TrainingJob) -> None:
     """Run the loop, and note on the card what it was given and how it went."""
-    with job.bars(stage.name.capitalize()) as progress:
+    with job.progress(stage.name.capitalize()) as progress:
         history = optimise(model, stage, job.recipe, job.processes, job.work, progress)
     origins = [sample.origin for sample in runs.samples]
     account = {
         "people": len({origin.participant for origin in origins}),
-        "runs": _count([sample.source.name for sample in runs.samples]),
+        "runs": dict(Counter(sample.source.name for sample in runs.samples)),
         "repetition_times": sorted({round(sample.repetition_time, 3) for sample in runs.samples}),
         "epochs": [{name: round(value, 4) for name, value in epoch.items()} for epoch in history],
     }
@@ -174,7 +154,3 @@ def _note_scope(model: Model, runs: Prepared) -> None:
     origins = [sample.origin for sample in runs.samples]
     scope = describe_scope(origins, [prepared.run.minutes for prepared in runs])
     model.card = replace(model.card, scope=scope)
-
-
-def _count(names: Sequence[str]) -> dict[str, int]:
-    return {name: names.count(name) for name in dict.fromkeys(names)}

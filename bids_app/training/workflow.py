@@ -1,88 +1,95 @@
-"""`pretrain` and `train`: from participant-level output to a model folder."""
+"""`train`: from the participant level's output to a model folder, with labels or without."""
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from bids_app.errors import InputError
-from bids_app.io.progress import ProgressBar, no_progress
 from bids_app.io.tables import read_json
 from bids_app.models.folder import ModelCard, holds_model
 from bids_app.models.inference import Origin
 from bids_app.models.recipe import Recipe
 from bids_app.models.registry import save_model
 from bids_app.models.scope import group_public_ids
+from bids_app.options import takes
 from bids_app.store.evaluation import read_performance
-from bids_app.training.cohort import Request, read_cohort, starting_model
-from bids_app.training.job import job_key, open_job, require_room
-from bids_app.training.samples import prepare_samples
-from bids_app.training.splits import People
-from bids_app.training.stages import layer_exponents, pretrain, require_weightwatcher, train
-from bids_app.training.stored_samples import all_scans, gather_samples
+from bids_app.training import stages
+from bids_app.training.candidates import ModelSpec
+from bids_app.training.cohort import read_cohort
+from bids_app.training.exponents import layer_exponents, require_weightwatcher
+from bids_app.training.job import check_out_is_free, isolated, job_key, open_job
+from bids_app.training.options import TrainOptions
+from bids_app.training.stored_samples import all_scans
 from bids_app.version import __version__
 
 logger = logging.getLogger(__name__)
 _ABOUT = {"name": str, "description": str, "licence": str, "limits": list}
 
 
-@dataclass(frozen=True)
-class CardOptions:
-    """What goes on the card besides what training itself knows."""
+@takes(TrainOptions)
+def train(options: TrainOptions) -> Path:
+    """Train a model of any family on the participant level's output.
 
-    about: Path | None = None
-    evaluations: Sequence[Path] = ()
-    public_ids: bool = False
-    layer_exponents: bool = False
+    This is `mbbn-tools train`. Without a `target` it is `mbbn-tools pretrain`, and `epochs` and
+    `learning_rate` are those of pretraining. After a kill, the same call goes on from where it was.
 
+    Returns
+    -------
+    Path
+        The model folder `out`, with `model.json` and `model.safetensors`.
 
-def train_model(request: Request, options: CardOptions, bars: ProgressBar = no_progress) -> None:
-    """Write a model folder: trained if the request has a target, and else only pretrained."""
-    require_room(request, holds_model)
-    about = _read_about(options.about)
-    performance = [read_performance(folder) for folder in options.evaluations]
+    Examples
+    --------
+    >>> people = {"participants_file": "data/participants.tsv", "target": "group"}
+    >>> recipe = {"set": {"width": 8, "heads": 2}, "epochs": 1, "epoch_size": 1}
+    >>> train("mbbn", "my-model", **people, **recipe).name
+    'my-model'
+    """
+    check_out_is_free(options, holds_model)
+    about = _read_about(Path(options.about)) if options.about else {}
+    about["performance"] = [read_performance(Path(folder)) for folder in options.evaluations]
     if options.layer_exponents:
         require_weightwatcher()
-    if request.target:
-        cohort = read_cohort(request)
-        cohort.refuse_shortcuts()
-        samples, people = cohort.samples, cohort.people
-        negative, positive = cohort.target.levels or (None, None)
-        about |= {"target": cohort.target.name, "positive": positive, "negative": negative}
-    else:
-        samples, stored = gather_samples(request.inputs, request.selection)
-        people = People.unlabelled(sorted({run.participant for run in stored}))
-    model, recipe = starting_model(request, samples)
-    model.check_storable()
-    if request.target and model.forecasts:
-        raise model.no_target()
-    model.card = _new_card(model.card, request, recipe, about, performance)
-    if request.target:
-        scans = list(all_scans(request.inputs, people.table.index))
-        model.card = _remember(model.card, scans, options.public_ids)
-    elif model.forecasts:
-        seen = {origin.signature for origin, _ in all_scans(request.inputs, people.table.index)}
-        signatures = sorted({*model.card.pretraining_signatures, *filter(None, seen)})
-        model.card = replace(model.card, pretraining_signatures=signatures)
-
-    key = job_key(samples, people, model.card, recipe)
-    with open_job(request, holds_model, recipe, key, bars) as job:
-        job = replace(job, watch_layers=options.layer_exponents)
-        with job.bars("Preparing runs") as progress:
-            runs = prepare_samples(
-                model.to(job.processes.device), samples, job.work, job.processes, progress
+    with isolated(options.nprocs):
+        cohort = read_cohort(options)
+        if cohort.target:
+            cohort.refuse_shortcuts()
+            negative, positive = cohort.target.levels or (None, None)
+            about |= {"target": cohort.target.name, "positive": positive, "negative": negative}
+        start = ModelSpec.of(options).build(cohort.samples)
+        model, recipe = start.model, start.recipe
+        model.check_storable()
+        if cohort.target and not model.gives_score():
+            raise InputError(
+                f"The family {model.card.family} predicts no target. Use `mbbn-tools pretrain`."
             )
-        (train if request.target else pretrain)(model, runs, people, job)
-        if job.processes.is_main:
-            if options.layer_exponents:
-                model.card.training["layer_exponents"] = layer_exponents(model)
-            save_model(model, request.out)
-            logger.info("Wrote the model %s.", request.out)
+        model.card = replace(_new_card(model.card, options, recipe), **about)
+        scans = all_scans(options.input_dirs, cohort.people.table.index)
+        if cohort.target:
+            model.card = _with_labelled_scans(model.card, list(scans), options.public_ids)
+        elif (
+            not model.gives_score()
+        ):  # It is tested on the runs themselves, so those count as seen.
+            seen = {origin.signature for origin, _ in scans if origin.signature}
+            signatures = sorted({*model.card.pretraining_signatures, *seen})
+            model.card = replace(model.card, pretraining_signatures=signatures)
+
+        with open_job(options, holds_model, recipe, job_key(cohort, model.card, recipe)) as job:
+            job = replace(job, watch_layers=options.layer_exponents)
+            runs = job.prepare(model.to(job.processes.device), cohort.samples)
+            (stages.train if cohort.target else stages.pretrain)(model, runs, cohort.people, job)
+            if job.processes.is_main:
+                if options.layer_exponents:
+                    model.card.training["layer_exponents"] = layer_exponents(model)
+                save_model(model, options.out_dir)
+                logger.info("Wrote the model %s.", options.out)
+    return options.out_dir
 
 
-def _read_about(path: Path | None) -> dict[str, Any]:
-    about = read_json(path) if path else {}
+def _read_about(path: Path) -> dict[str, Any]:
+    about = read_json(path)
     if "format_version" in about:  # Another model's card.
         about = {key: about[key] for key in _ABOUT if about.get(key)}
     for key, value in about.items():
@@ -94,23 +101,16 @@ def _read_about(path: Path | None) -> dict[str, Any]:
     return about
 
 
-def _new_card(
-    start: ModelCard,
-    request: Request,
-    recipe: Recipe,
-    about: dict[str, Any],
-    performance: list[dict[str, Any]],
-) -> ModelCard:
+def _new_card(start: ModelCard, options: TrainOptions, recipe: Recipe) -> ModelCard:
     """Of the model that training starts from, the card keeps the licence and whom it saw."""
     training: dict[str, Any] = {"mbbn": __version__, "recipe": asdict(recipe)}
-    if request.start:
+    if options.from_:
         training["started_from"] = {"name": start.name, "checksum": start.checksum}
-    card = ModelCard(
-        request.out.resolve().name,
+    return ModelCard(
+        options.out_dir.resolve().name,
         start.family,
         start.architecture,
         training=training,
-        performance=performance,
         licence=start.licence,
         features=start.features,
         pretraining_signatures=start.pretraining_signatures,
@@ -120,10 +120,9 @@ def _new_card(
         signatures=[] if start.public_ids else start.signatures,
         saw_shipped_cohort=start.saw_shipped_cohort or bool(start.public_ids),
     )
-    return replace(card, **about)
 
 
-def _remember(
+def _with_labelled_scans(
     card: ModelCard, scans: Sequence[tuple[Origin, float]], by_public_ids: bool
 ) -> ModelCard:
     """Note whose labels the model is given, by each of their runs and its repetition time."""

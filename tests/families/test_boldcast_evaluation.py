@@ -123,7 +123,9 @@ def test_the_headline_compares_each_skill_with_its_best_baseline():
         for method, value in values.items()
     ]
     columns = ["metric", "method", "value", "difference_low", "difference_high"]
-    summary = {"compare": ["no-gpt2"], "seconds": {"horizon": 60.0}, "levels": None}
+    summary = SimpleNamespace(
+        compare=["no-gpt2"], details={"seconds": {"horizon": 60.0}}, levels=()
+    )
     connectivity, next_step, horizon, noise = findings(pd.DataFrame(rows, columns=columns), summary)
     assert "worse than the best baseline, cohort mean" in connectivity
     assert "better than the best baseline, VAR (0.300)" in next_step

@@ -129,7 +129,8 @@ def test_the_methods_tell_what_the_blocks_read_and_how_an_earlier_model_was_trai
     settings = model.card.architecture
     assert "no single parcel's series" in text(settings)
     assert "and the series of each parcel" in text(settings | {"encode_locations": True})
-    assert "up to 48 volumes" in text({k: v for k, v in settings.items() if k != "stfl_volumes"})
+    earlier = {name: value for name, value in settings.items() if name != "stfl_volumes"}
+    assert "up to 48 volumes" in text(model.migrate_settings(earlier))
 
 
 def test_short_and_uncovered_runs_get_a_reason(model):

@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.svm import SVC
 
 from bids_app.models.recipe import Recipe
-from bids_app.training.baselines import connectivity as svm
+from bids_app.training.baselines import connectivity
 from bids_app.training.baselines.connectivity import SHRINKAGE, Tangent
 from bids_app.training.baselines.registry import baseline_class
 from bids_app.training.samples import prepare_samples
@@ -31,13 +31,13 @@ def test_tangent_features_are_nilearns():
 
 
 def test_the_svm_is_scikit_learns_radial_one(monkeypatch):
-    monkeypatch.setattr(svm, "GAMMAS", (1.0,))
-    monkeypatch.setattr(svm, "COSTS", (10.0,))
+    monkeypatch.setattr(connectivity, "GAMMAS", (1.0,))
+    monkeypatch.setattr(connectivity, "COSTS", (10.0,))
     samples, people = make_cohort(40)
     features = np.array([np.corrcoef(s.read().series.T)[np.triu_indices(18, 1)] for s in samples])
     known, targets = features[TRAINING], people.table["target"][TRAINING]
     machine = SVC(C=10, gamma=1 / (2 * known.var(0).sum())).fit(known, targets)
-    scores, _ = svm.RadialSVM(samples, people, 0).fit(TRAINING)
+    scores, _ = connectivity.RadialSVM(samples, people, 0).fit(TRAINING)
     assert np.corrcoef(scores, machine.decision_function(features[~TRAINING]))[0, 1] > 0.9999
 
 
@@ -45,7 +45,7 @@ def test_the_svm_estimates_a_continuous_target_in_its_units():
     samples, people = make_cohort(40, binary=False)
     people.table["target"] = 100 + 30 * people.table["target"]
     training = np.arange(40) % 4 > 0
-    scores, inner = svm.RadialSVM(samples, people, 0).fit(training)
+    scores, inner = connectivity.RadialSVM(samples, people, 0).fit(training)
     assert np.abs(scores - people.table["target"][~training]).mean() < 4.5
     assert inner.threshold is None
 

@@ -4,9 +4,12 @@ import numpy as np
 import pandas as pd
 
 from bids_app.families.mbbn.recipe import MaskingRecipe
-from bids_app.training.baselines.registry import baseline_class
-from bids_app.training.cross_validation import Candidate, cross_validate
-from bids_app.training.samples import prepare_samples
+from bids_app.training.candidates import Candidate
+from bids_app.training.cohort import TrainingCohort
+from bids_app.training.evaluation import cross_validate
+from bids_app.training.metrics import score_table
+from bids_app.training.options import EvaluateOptions
+from bids_app.training.scoring import ScoreEvaluator
 from bids_app.training.splits import assign_folds
 from bids_app.training.stacking import stack_scores
 from bids_app.training.stages import TrainingJob
@@ -16,12 +19,16 @@ RECIPE = MaskingRecipe(pretrain=True, epochs=1, pretrain_epochs=1, learning_rate
 
 
 def out_of_fold(samples, people, folds, work):
-    model = small_model(make_cohort(2)[0])
-    runs = prepare_samples(model, samples, work, CPU, lambda *_: None)
-    candidates, job = [Candidate("model", model, RECIPE, runs)], TrainingJob(RECIPE, CPU, work)
-    baselines = {name: baseline_class(name) for name in ("covariates", "tangent", "xgboost", "svm")}
-    scores = cross_validate(candidates, baselines, people, folds, job, lambda *_: None)
-    stack = stack_scores(scores, ["Grid"], ["model", *baselines], people.binary)
+    class GivenCohort(ScoreEvaluator):
+        def read_cohort(self):
+            return TrainingCohort(samples, [], people)
+
+    model, options = small_model(make_cohort(2)[0]), {"compare": ["xgboost", "svm"]}
+    evaluator = GivenCohort(EvaluateOptions(work.parent, work, **options), type(model))
+    evaluator.folds = folds
+    candidates, job = [Candidate("model", model, RECIPE, samples)], TrainingJob(RECIPE, CPU, work)
+    scores = score_table(cross_validate(evaluator, candidates, folds, job), people, folds)
+    stack = stack_scores(scores, ["Grid"], set(scores["method"]), people.binary)
     return pd.concat([scores, stack], ignore_index=True)
 
 

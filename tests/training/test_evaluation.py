@@ -16,9 +16,7 @@ from bids_app.errors import InputError
 from bids_app.models.folder import read_card
 from bids_app.models.registry import family_class
 from bids_app.store.evaluation import read_performance
-from bids_app.training import evaluation as evaluation_results
-from bids_app.training import workflow as training
-from bids_app.training.cohort import Request
+from bids_app.training import scoring, stages, workflow
 from tests.builders import NAMES, contents, mbbn, only, read_tsv, write_series, write_tsv
 from tests.reports.citations import read_citation
 from tests.trainees import IDS, QUICK, SMALL, planted_series, tools, write_study
@@ -117,7 +115,7 @@ def test_a_folder_of_the_first_release_stays_until_a_new_one_is_whole(study, tmp
 
     assert tools(*words) == 2
     with monkeypatch.context() as patch:
-        patch.setattr(evaluation_results, "write_evaluation_report", interrupt)
+        patch.setattr(scoring, "write_score_report", interrupt)
         assert tools(*words, "--overwrite") == 130
     assert before.items() <= contents(out).items()
     assert read_performance(out)["people"] == 10
@@ -131,14 +129,13 @@ def test_a_folder_of_the_first_release_stays_until_a_new_one_is_whole(study, tmp
 
 
 def test_of_two_jobs_with_one_folder_the_second_is_refused(study, tmp_path, monkeypatch):
-    train = training.train
-    monkeypatch.setattr(training, "train", lambda *given: (time.sleep(0.5), train(*given)))
-    table, recipe = study.data / "participants.tsv", {"epochs": 1, "epoch_size": 1}
-    request = Request([study.out], tmp_path, settings=SMALL, recipe=recipe, participants_file=table)
+    train = stages.train
+    monkeypatch.setattr(stages, "train", lambda *given: (time.sleep(0.5), train(*given)))
+    options = {"set": SMALL, "epochs": 1, "epoch_size": 1, "participants_file": study.given[2]}
 
     def job(target):
         try:
-            training.train_model(replace(request, target=target), training.CardOptions())
+            workflow.train(study.out, tmp_path, target=target, **options)
         except InputError as error:
             return str(error)
         return target
@@ -190,7 +187,7 @@ def test_withheld_scores_are_counted_and_other_levels_left_out(study, tmp_path):
     more, table = analysed(study, tmp_path, series), tmp_path / "table.tsv"
     write_tsv(table, {"participant_id": IDS[:9], "Diagnosis": ["Autism", "control"] * 4 + ["adhd"]})
     model = shutil.copytree(
-        Path(training.__file__).parents[1] / "models/shipped/portable", tmp_path / "m"
+        Path(workflow.__file__).parents[1] / "models/shipped/portable", tmp_path / "m"
     )
     card = json.loads((model / "model.json").read_text())
     (model / "model.json").write_text(json.dumps(card | {"checks_likeness": False}))

@@ -3,9 +3,15 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
-from bids_app.reports.evaluation.page import compare_methods, lead_means_something
+from bids_app.reports.evaluation.page import state_comparison
 from bids_app.stats.accuracy import interval, resample
-from bids_app.training.metrics import agreement_table, beats_chance, by_person, metric_table
+from bids_app.training.metrics import (
+    agreement_table,
+    beats_chance,
+    by_person,
+    judge_methods,
+    metric_table,
+)
 from bids_app.training.splits import People
 
 TRUTH = np.arange(60) % 2
@@ -101,9 +107,11 @@ def test_six_people_in_perfect_order_do_not_beat_chance():
 def test_a_lead_needs_a_model_above_chance_and_a_baseline_not_below(model, baseline, verdict):
     noise = np.random.default_rng(0).normal(size=(2, 60))
     table = rated(model=model * TRUTH + noise[0], tangent=baseline * TRUTH + noise[1])
-    (sentence,) = compare_methods(table, "A", {})
-    assert verdict in sentence
-    assert lead_means_something(table, "A", "tangent") == (verdict == "better")
+    judged = judge_methods(table, "A")["tangent"]
+    assert judged.lead_counts == judged.loses_to_model == (verdict == "better")
+    assert judged.beats_model == (verdict == "worse")
+    rows = table[table["method"] == "tangent"].set_index("metric")
+    assert verdict in state_comparison(rows, "tangent", judged, {})
 
 
 def test_twins_narrow_no_interval_and_ties_count_half():

@@ -7,9 +7,7 @@ from pathlib import Path
 import pytest
 
 from bids_app.families.rtgmff.demo import write_tiny_encoder
-from bids_app.training import cross_validation as scores
-from bids_app.training import evaluation
-from bids_app.training import workflow as training
+from bids_app.training import evaluation, stages, workflow
 from tests.builders import mbbn, read_tsv, write_tsv
 from tests.formats.freeze import RTGMFF, TRIALS, participant_level
 from tests.trainees import tools
@@ -20,7 +18,7 @@ RECIPE = "--epochs 1 --epoch-size 8"
 # Each command, the last step that is kept from running, and the file that holds its result.
 COMMANDS = {
     "evaluate": (f"evaluate {GIVEN} --folds 2", (evaluation, "write_evaluation"), "scores.tsv"),
-    "train": (f"train {GIVEN}", (training, "save_model"), "model.safetensors"),
+    "train": (f"train {GIVEN}", (workflow, "save_model"), "model.safetensors"),
 }
 
 
@@ -88,5 +86,5 @@ def test_no_fold_is_done_again_after_the_runs_were_only_copied(monkeypatch):
     kill("evaluate", TRIALS)
     for path in Path("outputs").rglob("*"):
         os.utime(path)
-    monkeypatch.setattr(scores, "write_json", pytest.fail)
+    monkeypatch.setattr(stages, "write_json", pytest.fail)
     assert run("evaluate", TRIALS, "killed") == expected

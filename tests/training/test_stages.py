@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from bids_app.families.mbbn.base import Masker
+from bids_app.families.mbbn.masking import Masker
 from bids_app.families.mbbn.recipe import MaskingRecipe
 from bids_app.training.samples import RunSet, prepare_samples
 from bids_app.training.stages import TrainingJob, pretrain, train

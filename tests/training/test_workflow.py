@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 
 from bids_app.families.mbbn.recipe import ABLATIONS
 from bids_app.models.folder import read_card
-from bids_app.training import cross_validation
+from bids_app.training import scoring
 from tests.builders import contents, mbbn, only, read_matrices, read_tsv
 from tests.reports.citations import read_citation
 from tests.trainees import IDS, QUICK, SHORT, tools, write_study
@@ -141,7 +141,7 @@ def test_an_interrupted_regression_in_whole_sites_goes_on(cohort, tmp_path, monk
         3,
     ]
     assert tools(*words, "--out", tmp_path / "clean") == 0
-    train, calls = cross_validation.train, []
+    train, calls = scoring.train, []
 
     def interrupted_once(*args):
         calls.append(args)
@@ -149,7 +149,7 @@ def test_an_interrupted_regression_in_whole_sites_goes_on(cohort, tmp_path, monk
             raise KeyboardInterrupt
         return train(*args)
 
-    monkeypatch.setattr(cross_validation, "train", interrupted_once)
+    monkeypatch.setattr(scoring, "train", interrupted_once)
     assert [tools(*words, "--out", tmp_path / "twice") for _ in range(2)] == [130, 0]
     assert len(calls) == 4
     assert contents(tmp_path / "twice") == contents(tmp_path / "clean")

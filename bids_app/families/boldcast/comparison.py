@@ -21,7 +21,7 @@ from bids_app.families.boldcast.metrics import (
 from bids_app.families.boldcast.model import BoldCast
 from bids_app.families.boldcast.network import Forecaster, feed_back
 from bids_app.families.boldcast.windows import ForecastInput, Timing, history_ends
-from bids_app.training.methods import MODEL
+from bids_app.store.evaluation import MODEL
 
 WHITE_NOISE, OWN, SHRINKAGE = "white noise", "own correlation", "shrinkage"
 COHORT_MEAN = "cohort mean"

@@ -9,11 +9,11 @@ import pandas as pd
 from scipy.signal import lfilter
 
 from bids_app.atlases.catalogue import load_atlas
-from bids_app.cli.demo import Command
 from bids_app.examples.simulation import start_dataset
 from bids_app.families.boldcast.description import TINY
 from bids_app.io.atomic import write_json
 from bids_app.io.tables import write_table
+from bids_app.models.registry import Command
 from bids_app.models.text_models import has_transformers
 
 logger = logging.getLogger(__name__)

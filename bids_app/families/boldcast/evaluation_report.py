@@ -1,4 +1,4 @@
-"""The report of `evaluate` for this family. `forecast_evaluation.html` draws it."""
+"""The findings, the methods paragraph and the page of an evaluation of forecasts."""
 
 from collections.abc import Container, Mapping
 from pathlib import Path
@@ -15,9 +15,7 @@ from bids_app.references import Methods, in_text
 from bids_app.reports.evaluation.methods import describe_folds, describe_target
 from bids_app.reports.page import counted, number, write_page
 from bids_app.reports.participant.charts import Axis, between, line
-from bids_app.training.methods import MODEL
-
-# MERGED: The report of `evaluate` for this family. `forecast_evaluation.html` draws it.
+from bids_app.store.evaluation import MODEL, REPORT, EvaluationSummary
 
 _NEXT = f"{AT_STEP}1"
 # The last value lies far below the others, and the mean is the line at zero.
@@ -34,25 +32,25 @@ Rows = dict[str, dict[str, dict[str, Any]]]
 
 
 def write_report(
-    path: Path,
-    summary: Mapping[str, Any],
+    summary: EvaluationSummary,
     metrics: pd.DataFrame,
     steps: pd.DataFrame,
+    folder: Path,
     paragraphs: Mapping[str, Methods],
 ) -> None:
     inputs = [
         {
             "name": source,
-            "findings": findings(own, summary),
-            "rows": _by_metric(own),
-            "target": own[own["method"] == HISTORY].dropna(subset="low")["metric"].tolist(),
+            "findings": findings(table, summary),
+            "rows": _by_metric(table),
+            "target": table[table["method"] == HISTORY].dropna(subset="low")["metric"].tolist(),
             "chart": _chart(steps[steps["input"] == source]),
         }
-        for source, own in metrics.groupby("input", sort=False)
+        for source, table in metrics.groupby("input", sort=False)
     ]
     write_page(
-        path,
-        "forecast_evaluation.html",
+        folder / REPORT,
+        Path(__file__).with_suffix(".html"),
         summary=summary,
         inputs=inputs,
         paragraphs=paragraphs,
@@ -63,13 +61,13 @@ def write_report(
     )
 
 
-def findings(metrics: pd.DataFrame, summary: Mapping[str, Any]) -> list[str]:
+def findings(metrics: pd.DataFrame, summary: EvaluationSummary) -> list[str]:
     """Sentences on one input's rows of `metrics.tsv`. Each skill is set against the best baseline.
 
     An ablation is no baseline, and neither is white noise, which forecasts other series.
     """
     rows, sentences = _by_metric(metrics), []
-    others, horizon = {MODEL, WHITE_NOISE, *summary["compare"]}, summary["seconds"]["horizon"]
+    others, horizon = {MODEL, WHITE_NOISE, *summary.compare}, summary.details["seconds"]["horizon"]
     for metric, subject in (
         (CONNECTIVITY, "The expected correlation has"),
         (_NEXT, "At the next step, the forecast has"),
@@ -88,11 +86,11 @@ def findings(metrics: pd.DataFrame, summary: Mapping[str, Any]) -> list[str]:
                 f"White noise has {number(noise['value'], 3)} there after the same denoising, so "
                 "that much may be a leak."
             )
-    metric = "AUROC" if summary["levels"] else "r"
+    metric = "AUROC" if summary.levels else "r"
     for method in (EXTENDED, EXPECTED):
         if row := rows.get(metric, {}).get(method):
             sentences.append(
-                f"For '{summary['target']}', the {method} has an {metric} of "
+                f"For '{summary.target}', the {method} has an {metric} of "
                 f"{number(row['value'], 3)}, which is {_verdict(row)} the history alone "
                 f"({number(rows[metric][HISTORY]['value'], 3)})."
             )
@@ -120,8 +118,8 @@ def _chart(steps: pd.DataFrame) -> dict[str, Any] | None:
     x = Axis(drawn["seconds"].min(), drawn["seconds"].max(), 70, 740, log=True)
     y = Axis(min(max(drawn["value"].min(), -0.3), -0.02), max(drawn["high"].max(), 0.1), 250, 10)
     curves = [
-        (method, line(x, y, own["seconds"].to_numpy(), own["value"].to_numpy()), *_CURVES[method])
-        for method, own in drawn.groupby("method", sort=False)
+        (method, line(x, y, rows["seconds"].to_numpy(), rows["value"].to_numpy()), *_CURVES[method])
+        for method, rows in drawn.groupby("method", sort=False)
     ]
     model = drawn[drawn["method"] == MODEL]
     seconds, low, high = (model[name].to_numpy() for name in ("seconds", "low", "high"))
@@ -130,21 +128,19 @@ def _chart(steps: pd.DataFrame) -> dict[str, Any] | None:
     return {"x": x, "y": y, "curves": curves, "band": band, "stop": next(iter(stops), None)}
 
 
-# MERGED: The methods paragraph of `evaluate` for this family.
-
-
-def describe_evaluation(summary: Mapping[str, Any], compared: Container[str]) -> Methods:
+def describe_evaluation(summary: EvaluationSummary, compared: Container[str]) -> Methods:
     """`compared` holds the names of the methods that have figures."""
-    if summary["model"]:
-        text = [f"It was applied unchanged to {counted(summary['people'], 'person', 'people')}."]
+    later = summary.details["seconds"]["later"]
+    if summary.model:
+        text = [f"It was applied unchanged to {counted(summary.people, 'person', 'people')}."]
     else:
         text = [describe_folds(summary), "The whole model was fitted in each fold."]
-    if seen := summary["seen_people"]:
+    if seen := summary.seen_people:
         text.append(f"This left out {counted(seen, 'person', 'people')} whom it had learned from.")
     text.append(
         f"Up to {TESTED_WINDOWS} histories of each run were tested, a horizon apart from its "
         "start. Censored volumes were neither read nor scored. The expected correlation was "
-        f"compared with that of the next {summary['seconds']['later']:g} s, beside the history's "
+        f"compared with that of the next {later:g} s, beside the history's "
         "own and its best linear shrinkage toward the training cohort's mean."
     )
     if has_forecast := "DLinear" in compared:
@@ -165,12 +161,12 @@ def describe_evaluation(summary: Mapping[str, Any], compared: Container[str]) ->
         )
     text.append(
         "Each person counted once. Intervals are 95% bootstrap intervals over "
-        f"{'families' if summary['family_column'] else 'people'}, paired for a difference."
+        f"{'families' if summary.family_column else 'people'}, paired for a difference."
     )
-    if summary["target"]:
+    if summary.target:
         text.append(
             f"{describe_target(summary)} It was predicted by ridge regression on correlations in "
-            f"the tangent space, in {summary['folds']} folds, and those intervals were widened by "
+            f"the tangent space, in {summary.folds} folds, and those intervals were widened by "
             "√2, since each fold's fit had learned from the other folds."
         )
     return Methods(" ".join(text), (ZENG,) if has_forecast else ())

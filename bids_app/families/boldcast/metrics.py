@@ -12,10 +12,10 @@ import pandas as pd
 from bids_app.families.boldcast.windows import Future, History
 from bids_app.signals.connectivity import correlate_columns, map_correlation
 from bids_app.stats.accuracy import interval
-from bids_app.training.cross_validation import Row
-from bids_app.training.methods import MODEL
+from bids_app.store.evaluation import MODEL
 from bids_app.training.metrics import DIFFERENCE, VALUE
 from bids_app.training.splits import People
+from bids_app.training.stages import Row
 
 # MERGED: How near a forecast comes to what was measured: skill, and the paper's six metrics.
 # MERGED:

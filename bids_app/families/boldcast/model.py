@@ -73,7 +73,6 @@ class BoldCast(OneAtlasModel[ForecastInput]):
         "components": (0, 256),
     }
     configured = ("labels", "backbone_fingerprint")
-    forecasts = True
     recipe = Recipe(
         pretrain=True,
         epoch_size=512,

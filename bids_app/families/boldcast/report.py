@@ -1,5 +1,6 @@
-"""The expected correlation and the forecast in a person's report. `forecast.html` draws them."""
+"""The expected correlation and the forecast in a person's report. `report.html` draws them."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ def forecast_section(run: StoredRun) -> Markup:
         "Expected from more data": run.matrix(EXPECTED.name, "broadband"),
     }
     page = render(
-        "forecast.html",
+        Path(__file__).with_suffix(".html"),
         expected=EXPECTED,
         maps={k: as_png(shade(m[order][:, order], -1, 1), DIVERGING) for k, m in matrices.items()},
         ramp=as_png(shade(np.linspace(-1, 1, 64)[None], -1, 1), DIVERGING),

@@ -13,9 +13,10 @@ from bids_app.families.boldcast.windows import ForecastInput
 from bids_app.models.ridge import feature_table
 from bids_app.signals.connectivity import correlate_columns
 from bids_app.training.baselines.connectivity import Tangent
-from bids_app.training.cross_validation import Row, score_row
+from bids_app.training.metrics import score_row
 from bids_app.training.samples import Prepared, Sample
 from bids_app.training.splits import People
+from bids_app.training.stages import Row
 
 HISTORY, EXTENDED, EXPECTED = "history", "extended series", "expected correlation"
 WHOLE_RUN = "whole run"

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from bids_app.models.recipe import Ablation, Recipe
 
-MASKINGS = ("high", "low", "random")
 ABLATIONS = {
     "no-pretraining": Ablation(recipe={"pretrain": False}),
     "temporal-only": Ablation({"modules": "temporal"}),

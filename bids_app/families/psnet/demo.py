@@ -13,10 +13,10 @@ from scipy import signal, special
 from scipy.cluster.vq import kmeans2
 from scipy.spatial.distance import cdist
 
-from bids_app.cli.demo import Command
 from bids_app.examples.simulation import start_dataset, write_run
 from bids_app.io.nifti import write_image
 from bids_app.io.tables import write_table
+from bids_app.models.registry import Command
 
 logger = logging.getLogger(__name__)
 

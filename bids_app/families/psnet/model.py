@@ -72,6 +72,10 @@ class PSNet(OneAtlasModel[NetworkInput]):
     choices: ClassVar[dict[str, tuple[object, ...]]] = {"locations": ("auto", "parcels", VOXELS)}
     configured = ("labels", "known_networks", "space", "location_count")
     fit_metric = "explained variance"
+    fit_method = (
+        "For the explained variance, each method was given one run of a tested person, and judged "
+        "on their next run; a person's only run was cut in halves."
+    )
     recipe = Recipe(
         pretrain=True,
         epoch_size=512,
@@ -95,8 +99,6 @@ class PSNet(OneAtlasModel[NetworkInput]):
 
     def __init__(self, card: ModelCard) -> None:
         super().__init__(card)
-        # A card without this setting is from a release that always cropped STFL's training input.
-        self.settings["stfl_volumes"] = card.architecture.get("stfl_volumes", 48)
         self.network = Network(self.settings)
         self.features = (VOXELS,) if self.settings["space"] else ()
         self.keys = description.network_keys(self.settings["networks"])
@@ -113,6 +115,11 @@ class PSNet(OneAtlasModel[NetworkInput]):
             space = space_of(_voxel_series(first).sidecar)
         known = cohort.networks.get(tuple(settings["labels"]))
         return settings | {"known_networks": known, "space": space, "location_count": 0}
+
+    @classmethod
+    def migrate_settings(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        """0.2.0 always cropped STFL's training input."""
+        return {"stfl_volumes": 48} | stored
 
     def methods(self) -> Methods:
         return description.methods(self.settings, self.card.task is not None)
@@ -146,11 +153,12 @@ class PSNet(OneAtlasModel[NetworkInput]):
         locations = self.network.locations
         shared = (locations.positions(prepared) >= 0).sum()
         _require_coverage(shared / len(locations.places), "locations")
-        found = super().infer(prepared, origin)
+        inference = super().infer(prepared, origin)
         of_model = [output.measure for output in self._model_importance(prepared)]
-        return replace(found, outputs=[o for o in found.outputs if o.measure not in of_model])
+        outputs = [output for output in inference.outputs if output.measure not in of_model]
+        return replace(inference, outputs=outputs, details=self._details())
 
-    def details(self, prepared: NetworkInput) -> dict[str, Any]:
+    def _details(self) -> dict[str, Any]:
         if self.card.task is None or not self.settings["aws"]:
             return {}
         networks, regions = self.network.network_importance(), self.network.regional_importance()

@@ -14,7 +14,7 @@ from bids_app.families.psnet.fitting import Part, two_parts
 from bids_app.families.psnet.locations import NetworkInput
 from bids_app.families.psnet.network import Network
 from bids_app.measures import Measure, Output
-from bids_app.training.methods import MODEL
+from bids_app.store.evaluation import MODEL
 
 FEWEST_VOLUMES = 20
 # A known network is part of a name if it holds this share of the map's squared weights.

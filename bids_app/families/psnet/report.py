@@ -1,4 +1,6 @@
-"""A person's networks beside the cohort's, in their report. `networks.html` draws them."""
+"""A person's networks beside the cohort's, in their report. `report.html` draws them."""
+
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -33,7 +35,14 @@ def network_section(run: StoredRun) -> Markup:
             }
         )
     importance = (run.prediction() or {}).get("NetworkImportance")
-    return Markup(render("networks.html", measure=maps.measure, rows=rows, importance=importance))
+    return Markup(
+        render(
+            Path(__file__).with_suffix(".html"),
+            measure=maps.measure,
+            rows=rows,
+            importance=importance,
+        )
+    )
 
 
 def _picture(values: np.ndarray, parcels: Parcels) -> bytes:

@@ -12,10 +12,10 @@ from scipy import signal
 
 from bids_app.atlases.catalogue import load_atlas
 from bids_app.atlases.volume import VolumeAtlas
-from bids_app.cli.demo import Command
 from bids_app.examples.simulation import start_dataset, write_run
 from bids_app.io.nifti import resample
 from bids_app.io.tables import write_table
+from bids_app.models.registry import Command
 from bids_app.models.text_models import has_transformers
 
 logger = logging.getLogger(__name__)

@@ -11,9 +11,9 @@ from nibabel.affines import from_matvec
 from scipy import signal
 
 from bids_app.atlases.spheres import draw_spheres
-from bids_app.cli.demo import Command
 from bids_app.examples.simulation import start_dataset, write_run
 from bids_app.io.tables import write_table
+from bids_app.models.registry import Command
 
 logger = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from bids_app.reports.drawings.canvas import PAGE, Canvas, Drawing, polyline
 from bids_app.reports.drawings.lettering import shortened
 from bids_app.reports.page import DOWN, UP
 from bids_app.reports.participant.charts import Axis
-from bids_app.training.methods import COVARIATES, MODEL, TANGENT
+from bids_app.store.evaluation import COVARIATES, MODEL, TANGENT
 
 # The main methods' colours and line widths. The others are thin and dashed.
 _MAIN = {MODEL: (UP, 1.5), TANGENT: (DOWN, 1.0), COVARIATES: ("#777777", 1.0)}

@@ -9,10 +9,8 @@ from bids_app.reports.citation import write_citation
 from bids_app.reports.page import counted, listed
 from bids_app.reports.participant.methods import input_methods
 from bids_app.store.acquisition import TITLES
+from bids_app.store.evaluation import STACK, EvaluationSummary, FinishedPredictor
 from bids_app.store.stored import StoredRun
-from bids_app.training.methods import STACK
-
-Summary = Mapping[str, Any]
 
 _STACK = Methods(
     "The stack was a weighted mean of a person's scores from every training input and every method "
@@ -29,23 +27,21 @@ def cite_evaluation(
     return paragraphs
 
 
-def describe_model(summary: Summary, own: Methods) -> Methods:
-    """Which model was evaluated, around the model's `own` text."""
-    if finished := summary["model"]:
-        name = f"The model was '{finished['name']}' (checksum {finished['checksum'][:12]})."
-        return Methods.joined([Methods(name), own])
+def describe_model(summary: EvaluationSummary, model: Methods, *compared: Methods) -> Methods:
+    """Which model was evaluated, around its own text, and then the models `compared` with it."""
+    if finished := summary.model:
+        name = f"The model was '{finished.name}' (checksum {finished.checksum[:12]})."
+        return Methods.joined([Methods(name), model])
     after = []
-    if summary["settings"]:
+    if summary.settings:
+        after.append(f"Its settings were the defaults, but for {name_settings(summary.settings)}.")
+    if summary.started_from:
         after.append(
-            f"Its settings were the defaults, but for {name_settings(summary['settings'])}."
-        )
-    if summary["started_from"]:
-        after.append(
-            f"Every fold started from the model '{summary['started_from']}', which may have been "
+            f"Every fold started from the model '{summary.started_from}', which may have been "
             "pretrained on these runs without their labels."
         )
-    family = Methods(f"The model was of the family '{summary['family']}'.")
-    return Methods.joined([family, own, Methods(" ".join(after))])
+    family = Methods(f"The model was of the family '{summary.family}'.")
+    return Methods.joined([family, model, Methods(" ".join(after)), *compared])
 
 
 def name_settings(settings: Mapping[str, Any]) -> str:
@@ -56,41 +52,50 @@ def name_settings(settings: Mapping[str, Any]) -> str:
     )
 
 
-def describe_prediction(summary: Summary, others: Sequence[Methods]) -> Methods:
-    """How a target was predicted and the scores were rated. `others` describe the other methods."""
-    how = _describe_finished(summary) if summary["model"] else _describe_training(summary)
-    stack = [_STACK] if STACK in summary["compare"] else []
-    return Methods.joined([Methods(how), *others, *stack, Methods(_describe_statistics(summary))])
+def describe_prediction(summary: EvaluationSummary, baselines: Methods) -> Methods:
+    """How a target was predicted, and how the scores were tested."""
+    if isinstance(summary.model, FinishedPredictor):
+        how = _describe_finished(summary, summary.model)
+    else:
+        how = _describe_training(summary)
+    stack = [_STACK] if STACK in summary.compare else []
+    return Methods.joined([Methods(how), baselines, *stack, Methods(_describe_statistics(summary))])
 
 
-def describe_unlabelled(summary: Summary, others: Sequence[Methods]) -> Methods:
-    text = (
-        f"{describe_folds(summary)} The model was pretrained in each fold, on no run of the "
-        "people who were tested there. Each method was given one run of such a person, and "
-        "judged on their next run; a person's only run was cut in halves. Means have 95% t "
-        "intervals over people, paired for a difference."
+def describe_fit(summary: EvaluationSummary, procedure: str) -> Methods:
+    """How a model was evaluated without labels."""
+    if summary.model:
+        how = f"It was applied unchanged to {counted(summary.people, 'person', 'people')}."
+    else:
+        how = (
+            f"{describe_folds(summary)} The model was pretrained in each fold, on no run of the "
+            "people who were tested there."
+        )
+    if seen := summary.seen_people:
+        how += f" This left out {counted(seen, 'person', 'people')} whom it had learned from."
+    return Methods(
+        f"{how} {procedure} Means have 95% t intervals over people, paired for a difference."
     )
-    return Methods.joined([Methods(text), *others])
 
 
-def describe_target(summary: Summary) -> str:
-    levels = f" ({' against '.join(summary['levels'][::-1])})" if summary["levels"] else ""
-    shuffled = ", shuffled between people as a control" if summary["shuffle_labels"] else ""
-    return f"The target was {summary['target']}{levels}{shuffled}."
+def describe_target(summary: EvaluationSummary) -> str:
+    levels = f" ({' against '.join(summary.levels[::-1])})" if summary.levels else ""
+    shuffled = ", shuffled between people as a control" if summary.shuffle_labels else ""
+    return f"The target was {summary.target}{levels}{shuffled}."
 
 
-def describe_folds(summary: Summary) -> str:
-    units = ["sites"] if summary["whole_sites"] else []
-    if summary["family_column"]:
-        units.append(f"families by the column '{summary['family_column']}'")
+def describe_folds(summary: EvaluationSummary) -> str:
+    units = ["sites"] if summary.whole_sites else []
+    if summary.family_column:
+        units.append(f"families by the column '{summary.family_column}'")
     return (
-        f"The {counted(summary['people'], 'person', 'people')} were split into {summary['folds']} "
-        f"folds{' of whole ' + listed(units) if units else ''} (seed {summary['recipe']['seed']})."
+        f"The {counted(summary.people, 'person', 'people')} were split into {summary.folds} "
+        f"folds{' of whole ' + listed(units) if units else ''} (seed {summary.seed})."
     )
 
 
-def _describe_training(summary: Summary) -> str:
-    recipe = summary["recipe"]
+def _describe_training(summary: EvaluationSummary) -> str:
+    recipe = summary.recipe
     sentences = [
         describe_target(summary),
         describe_folds(summary),
@@ -101,10 +106,10 @@ def _describe_training(summary: Summary) -> str:
     ]
     if recipe["pretrain"]:
         sentences.append("Pretraining without labels was repeated inside each fold.")
-    if tested := [name for name, role in summary["inputs"].items() if role == "test"]:
+    if tested := [name for name, role in summary.inputs.items() if role == "test"]:
         sentences.append(f"The input {listed(tested)} was only scored, never trained on.")
     chosen = "early stopping, penalties and thresholds"
-    if not summary["levels"]:
+    if not summary.levels:
         chosen = "early stopping and penalties"
     sentences.append(
         f"Any {chosen} were chosen among each fold's training people. The other methods used the "
@@ -113,42 +118,41 @@ def _describe_training(summary: Summary) -> str:
     return " ".join(sentences)
 
 
-def _describe_finished(summary: Summary) -> str:
-    model = summary["model"]
+def _describe_finished(summary: EvaluationSummary, model: FinishedPredictor) -> str:
     sentences = [
         describe_target(summary),
-        f"The model had been trained on {model['trained_on']}. It was applied unchanged to "
-        f"{counted(summary['people'], 'person', 'people')}, and the scores of each person's runs "
+        f"The model had been trained on {model.trained_on}. It was applied unchanged to "
+        f"{counted(summary.people, 'person', 'people')}, and the scores of each person's runs "
         "were averaged.",
     ]
-    if seen := model["seen_people"]:
+    if seen := model.seen_people:
         sentences.append(f"This left out {counted(seen, 'person', 'people')} whom it had seen.")
-    if summary["levels"] and model["threshold_from_card"]:
-        sentences.append(f"Its threshold, {model['threshold']:.3f}, came from its training.")
-    elif summary["levels"]:
+    if summary.levels and model.threshold_from_card:
+        sentences.append(f"Its threshold, {model.threshold:.3f}, came from its training.")
+    elif summary.levels:
         sentences.append("It has no threshold of its own, so a logit of 0 was used.")
     sentences.append(
-        f"Any baselines were cross-validated within this cohort, in {summary['folds']} folds "
-        f"(seed {summary['recipe']['seed']})."
+        f"Any baselines were cross-validated within this cohort, in {summary.folds} folds "
+        f"(seed {summary.seed})."
     )
     return " ".join(sentences)
 
 
-def _describe_statistics(summary: Summary) -> str:
+def _describe_statistics(summary: EvaluationSummary) -> str:
     text = (
         "Intervals are 95% bootstrap intervals over "
-        f"{'families' if summary['family_column'] else 'people'}, paired for a difference. Those "
+        f"{'families' if summary.family_column else 'people'}, paired for a difference. Those "
         "of cross-validated methods were widened by √2, since each fold's fit had learned from the "
-        f"other folds{'' if summary['levels'] else ', and their r was taken within folds'}. They "
+        f"other folds{'' if summary.levels else ', and their r was taken within folds'}. They "
         "leave out how much another split or training seed would change. A method beat chance if "
         "its interval lay above chance and a rank test gave a one-sided p below 0.025"
     )
-    if "site" in summary["covariates"]:
+    if "site" in summary.covariates:
         text += (
             ", both over everyone and within sites. People scanned with another repetition time "
             "or voxel size, or given in other inputs, counted as another site"
         )
-    if imbalances := [title for name, title in TITLES.items() if name in summary["covariates"]]:
+    if imbalances := [title for name, title in TITLES.items() if name in summary.covariates]:
         text += (
             f". As the target was associated with {' and '.join(imbalances)}, a method also had "
             "to beat chance with that regressed out of its scores' ranks"

@@ -1,6 +1,7 @@
-"""The report of `evaluate`, with its ROC and calibration curves."""
+"""The report of `evaluate`: that of scores, with ROC and calibration curves, and that of fits."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,140 +10,160 @@ import pandas as pd
 from bids_app.atlases.parcels import Parcels
 from bids_app.measures import Output
 from bids_app.references import Methods
-from bids_app.reports.drawings.canvas import Drawing
-from bids_app.reports.drawings.explanations import MOST_KEYS, draw_explanation
-from bids_app.reports.drawings.scores import draw_curves, draw_estimates
-from bids_app.reports.figure import Figure
+from bids_app.reports.figure import ReportFigure
 from bids_app.reports.page import number, write_page
 from bids_app.stats.accuracy import CHANCE
-from bids_app.store.evaluation import FIGURES, REPORT
-from bids_app.training.methods import COVARIATES, MODEL, SITES
-from bids_app.training.metrics import ADJUSTED, WITHIN_SITES, beats_chance
+from bids_app.store.evaluation import (
+    ADJUSTED,
+    COVARIATES,
+    MODEL,
+    REPORT,
+    SITES,
+    WITHIN_SITES,
+    EvaluationSummary,
+    MethodVerdict,
+)
 
-# MERGED: What an evaluation's metrics allow one to say.
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreReport:
+    """All that the report on a model's scores shows.
+
+    Attributes
+    ----------
+    scores
+        A row for each input, method and person.
+    metrics, fit_metrics, agreement
+        The rows of `metrics.tsv` that need a label and those that do not, and `agreement.tsv`.
+    verdicts
+        By input, and then by method.
+    titles
+        What the page calls each method.
+    explanations, parcels
+        The mean of each map that explains the scores on the first input, and that input's parcels.
+    """
+
+    summary: EvaluationSummary
+    scores: pd.DataFrame
+    metrics: pd.DataFrame
+    fit_metrics: pd.DataFrame
+    agreement: pd.DataFrame
+    verdicts: Mapping[str, Mapping[str, MethodVerdict]]
+    titles: Mapping[str, str]
+    explanations: Sequence[Output]
+    parcels: Parcels
 
 
-def say_whether_above_chance(metrics: pd.DataFrame, source: str) -> tuple[str, str]:
+def write_score_report(
+    report: ScoreReport, folder: Path, paragraphs: Mapping[str, Methods]
+) -> None:
+    """Write the page, and each figure as a file."""
+    # Matplotlib is slow to import, and an evaluation without labels does not need it.
+    from bids_app.reports.plotting.evaluation import MOST_KEYS, plot_explanation
+
+    summary = report.summary
+    titles = {**report.titles, COVARIATES: " + ".join(summary.covariates)}
+    explanations = []
+    for mean in report.explanations:
+        if (drawn := plot_explanation(mean, report.parcels)) is not None:
+            figure = ReportFigure.render(drawn, mean.measure.name, f"Mean {mean.measure.title}")
+            figure.write(folder)
+            explanations.append((mean.measure, figure))
+    write_page(
+        folder / REPORT,
+        "evaluation.html",
+        summary=summary,
+        inputs=[_input_section(report, name, titles, folder) for name in report.verdicts],
+        titles=titles,
+        main="AUROC" if summary.levels else "r",
+        agreement=report.agreement.to_dict("records"),
+        explanations=explanations,
+        paragraphs=paragraphs,
+        most_keys=MOST_KEYS,
+        fits=report.fit_metrics.to_dict("records"),
+    )
+
+
+def write_fit_report(
+    summary: EvaluationSummary,
+    metrics: pd.DataFrame,
+    folder: Path,
+    paragraphs: Mapping[str, Methods],
+) -> None:
+    """The page of an evaluation without labels."""
+    fits = metrics.to_dict("records")
+    write_page(
+        folder / REPORT,
+        "unlabelled_evaluation.html",
+        summary=summary,
+        fits=fits,
+        paragraphs=paragraphs,
+    )
+
+
+def _input_section(
+    report: ScoreReport, name: str, titles: Mapping[str, str], folder: Path
+) -> dict[str, Any]:
+    from bids_app.reports.plotting.evaluation import plot_curves, plot_estimates
+
+    summary, verdicts = report.summary, report.verdicts[name]
+    scores, metrics = (table[table["input"] == name] for table in (report.scores, report.metrics))
+    drawn = plot_curves(scores) if summary.levels else plot_estimates(scores, str(summary.target))
+    stem = f"curves-{list(report.verdicts).index(name) + 1}"
+    curves = ReportFigure.render(drawn, stem, f"Scores on {name}", tables=("scores.tsv",))
+    curves.write(folder)
+    return {
+        "name": name,
+        "n": metrics["n"].iloc[0],
+        "verdict": state_verdict(metrics, name, verdicts[MODEL].beats_chance),
+        "comparisons": [
+            state_comparison(_by_metric(metrics, name, method), method, verdict, titles)
+            for method, verdict in verdicts.items()
+            if method != MODEL
+        ],
+        "methods": {m: _by_metric(metrics, name, m).to_dict("index") for m in verdicts},
+        "leads": [method for method, verdict in verdicts.items() if verdict.lead_counts],
+        "curves": curves,
+    }
+
+
+def state_verdict(metrics: pd.DataFrame, source: str, beats_chance: bool) -> tuple[str, str]:
     """The verdict on the model for one input, and the figures behind it."""
-    own = _rows(metrics, source, MODEL)
-    main = own.index[0]
-    figures = f"Its {main} is {_with_interval(own.loc[main])}"
-    if main + WITHIN_SITES in own.index:
-        figures += f", and {_with_interval(own.loc[main + WITHIN_SITES])} among people of one site"
-    if main + ADJUSTED in own.index:
-        adjusted = _with_interval(own.loc[main + ADJUSTED])
+    rows = _by_metric(metrics, source, MODEL)
+    main = rows.index[0]
+    figures = f"Its {main} is {_with_interval(rows.loc[main])}"
+    if main + WITHIN_SITES in rows.index:
+        figures += f", and {_with_interval(rows.loc[main + WITHIN_SITES])} among people of one site"
+    if main + ADJUSTED in rows.index:
+        adjusted = _with_interval(rows.loc[main + ADJUSTED])
         figures += f", and {adjusted} once differences between the scans are adjusted for"
-    verb = "beats" if beats_chance(metrics, source) else "does not beat"
+    verb = "beats" if beats_chance else "does not beat"
     return f"The model {verb} chance on {source}.", f"{figures}; chance is {CHANCE[main]:g}."
 
 
-def lead_means_something(metrics: pd.DataFrame, source: str, method: str) -> bool:
-    """A lead says nothing of a model at chance, nor of any model over a method below chance."""
-    other = _rows(metrics, source, method)
-    at_least_chance = other["value"].iloc[0] >= CHANCE[other.index[0]]
-    return method != MODEL and beats_chance(metrics, source) and bool(at_least_chance)
+def state_comparison(
+    rows: pd.DataFrame, method: str, verdict: MethodVerdict, titles: Mapping[str, str]
+) -> str:
+    """A sentence on a method other than the model, from its `rows` by metric."""
+    figure = f"{rows.index[0]} {_with_interval(rows.iloc[0])}"
+    if method == SITES:
+        verb = "predict" if verdict.beats_chance else "do not predict"
+        return f"Sites alone {verb} the target: {figure}."
+    if verdict.beats_model:
+        conclusion = "the model is worse"
+    elif verdict.loses_to_model:
+        conclusion = "the model is better"
+    elif verdict.lead_counts:
+        conclusion = "these people do not tell it from the model"
+    else:
+        conclusion = "it beats chance" if verdict.beats_chance else "it does not beat chance"
+    return f"With {titles.get(method, method)}, {figure}: {conclusion}."
 
 
-def compare_methods(metrics: pd.DataFrame, source: str, titles: Mapping[str, str]) -> list[str]:
-    """A sentence on each method but the model."""
-    sentences = []
-    for method in metrics.loc[metrics["input"] == source, "method"].unique():
-        if method == MODEL:
-            continue
-        rows = _rows(metrics, source, method)
-        main, row = rows.index[0], rows.iloc[0]
-        figure = f"{main} {_with_interval(row)}"
-        if method == SITES:
-            verb = "predict" if beats_chance(metrics, source, method) else "do not predict"
-            sentences.append(f"Sites alone {verb} the target: {figure}.")
-            continue
-        if row["difference_high"] < 0 and row["low"] > CHANCE[main]:
-            verdict = "the model is worse"
-        elif not lead_means_something(metrics, source, method):
-            above = beats_chance(metrics, source, method)
-            verdict = "it beats chance" if above else "it does not beat chance"
-        elif row["difference_low"] > 0:
-            verdict = "the model is better"
-        else:
-            verdict = "these people do not tell it from the model"
-        sentences.append(f"With {titles.get(method, method)}, {figure}: {verdict}.")
-    return sentences
-
-
-def _rows(metrics: pd.DataFrame, source: str, method: str) -> pd.DataFrame:
+def _by_metric(metrics: pd.DataFrame, source: str, method: str) -> pd.DataFrame:
     """By metric, with AUROC or r first."""
     return metrics[(metrics["input"] == source) & (metrics["method"] == method)].set_index("metric")
 
 
 def _with_interval(row: pd.Series) -> str:
     return f"{number(row['value'], 3)} ({number(row['low'], 3)} to {number(row['high'], 3)})"
-
-
-# MERGED: The report of `evaluate`, with its ROC and calibration curves.
-
-
-def write_evaluation_report(
-    folder: Path,
-    summary: dict[str, Any],
-    people: pd.DataFrame,
-    metrics: pd.DataFrame,
-    agreement: pd.DataFrame,
-    titles: Mapping[str, str],
-    explanations: Sequence[Output],
-    parcels: Parcels,
-    fit_metrics: pd.DataFrame,
-    paragraphs: Mapping[str, Methods],
-) -> None:
-    """Write the page, and each figure as an SVG file.
-
-    `people` has a score for each person and method, and `titles` names the methods.
-    `explanations` are means over the first input, whose `parcels` they are on.
-    """
-    binary = bool(summary["levels"])
-    titles = {**titles, COVARIATES: " + ".join(summary["covariates"])}
-    (folder / FIGURES).mkdir()
-    inputs = []
-    for position, name in enumerate(metrics["input"].unique(), 1):
-        scores, rows = people[people["input"] == name], metrics[metrics["input"] == name]
-        curves = draw_curves(scores) if binary else draw_estimates(scores, summary["target"])
-        methods = {
-            str(method): part.set_index("metric").to_dict("index")
-            for method, part in rows.groupby("method", sort=False)
-        }
-        inputs.append(
-            {
-                "name": name,
-                "n": rows["n"].iloc[0],
-                "verdict": say_whether_above_chance(metrics, name),
-                "comparisons": compare_methods(metrics, name, titles),
-                "methods": methods,
-                "leads": [own for own in methods if lead_means_something(metrics, name, own)],
-                "curves": _save(
-                    folder, f"curves-{position}", curves, f"Scores on {name}", "scores.tsv"
-                ),
-            }
-        )
-    drawn = []
-    for mean in explanations:
-        if drawing := draw_explanation(mean, parcels):
-            measure = mean.measure
-            drawn.append((measure, _save(folder, measure.name, drawing, f"Mean {measure.title}")))
-    write_page(
-        folder / REPORT,
-        "evaluation.html",
-        summary=summary,
-        inputs=inputs,
-        titles=titles,
-        main="AUROC" if binary else "r",
-        agreement=agreement.to_dict("records"),
-        explanations=drawn,
-        paragraphs=paragraphs,
-        most_keys=MOST_KEYS,
-        fits=fit_metrics.to_dict("records"),
-    )
-
-
-def _save(folder: Path, name: str, drawing: Drawing, title: str, *tables: str) -> Figure:
-    """The page writes the caption."""
-    (folder / FIGURES / f"{name}.svg").write_bytes(drawing.svg)
-    return Figure(drawing, f"{FIGURES}/{name}.svg", title, "", tables)

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from bids_app.models.ridge import feature_table, fit_ridge
+from bids_app.training.metrics import Validation
 from bids_app.training.samples import Sample
 from bids_app.training.splits import People
-from bids_app.training.validation import Validation
 
 # The (tested runs,) scores, as logits or in the target's units, and how held-out people scored.
 Fitted = tuple[np.ndarray, Validation]

@@ -1,57 +1,37 @@
-"""Ridge regression on correlations in the tangent space.
-
-A run's features are the upper triangle of logm(M^-1/2 C M^-1/2). C is its correlation matrix,
-shrunk halfway to the identity, and M is the mean of the training runs' C.
-
-nilearn's `ConnectivityMeasure(kind="tangent")` iterates toward their geometric mean instead, with
-all runs' matrices in memory. Its features are nearly the same and cost several times as much in
-every fold; docs/validation.md compares them, and a test holds the two together.
-"""
+"""Baselines on the runs' correlation matrices: tangent-space ridge, an SVM and boosted trees."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import product
 
 import numpy as np
-import xgboost
 from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.svm import SVC, SVR
 
 from bids_app.models.ridge import feature_table, inner_folds, output_scale
 from bids_app.training.baselines.base import Baseline, Fitted
+from bids_app.training.metrics import Validation
 from bids_app.training.samples import Sample
 from bids_app.training.splits import hold_out
-from bids_app.training.validation import Validation
-
-# MERGED: Every run's correlation matrix, which several baselines start from.
-
-
-def correlation_table(samples: Sequence[Sample]) -> np.ndarray:
-    """(runs, pairs) upper triangles over the kept volumes; zero where a parcel is uncovered."""
-    pairs = np.triu_indices(len(samples[0].source.labels), 1)
-    table = feature_table(len(samples), len(pairs[0]))
-    for row, sample in enumerate(samples):
-        run = sample.read()
-        table[row] = np.nan_to_num(np.corrcoef(run.series[run.kept].T)[pairs])
-    return table
-
-
-# MERGED: Ridge regression on correlations in the tangent space.
-# MERGED:
-# MERGED: A run's features are the upper triangle of logm(M^-1/2 C M^-1/2). C is its correlation
-# MERGED: matrix,
-# MERGED: shrunk halfway to the identity, and M is the mean of the training runs' C.
-# MERGED:
-# MERGED: nilearn's `ConnectivityMeasure(kind="tangent")` iterates toward their geometric mean
-# MERGED: instead, with
-# MERGED: all runs' matrices in memory. Its features are nearly the same and cost several times as
-# MERGED: much in
-# MERGED: every fold; docs/validation.md compares them, and a test holds the two together.
 
 SHRINKAGE = 0.5
+# The SVM's kernel is exp(-gamma d^2), with d^2 in units of its mean over the training runs.
+GAMMAS = (0.25, 1.0)
+COSTS = (1.0, 10.0, 100.0)
+_XGBOOST = {"eta": 0.05, "max_depth": 3, "colsample_bytree": 0.1, "subsample": 0.8, "max_bin": 32}
 
 
 class Tangent(Baseline):
+    """Ridge regression on correlations in the tangent space.
+
+    A run's features are the upper triangle of logm(M^-1/2 C M^-1/2). C is its correlation matrix,
+    shrunk halfway to the identity, and M is the mean of the training runs' C.
+
+    nilearn's `ConnectivityMeasure(kind="tangent")` iterates toward their geometric mean instead,
+    with all runs' matrices in memory. Its features are nearly the same and cost several times as
+    much in every fold; docs/validation.md compares them, and a test holds the two together.
+    """
+
     def fit(self, training: np.ndarray) -> Fitted:
         return self.ridge(self.projection(training), training)
 
@@ -66,11 +46,11 @@ class Tangent(Baseline):
             return upper + upper.T + np.eye(parcels, dtype=np.float32)
 
         mean = sum(self._correlations[row] for row in np.flatnonzero(training)) / training.sum()
-        whitening = _of_eigenvalues(shrunk(mean), lambda values: values**-0.5)
+        whitening = _matrix_function(shrunk(mean), lambda values: values**-0.5)
 
         def vector(row: int) -> np.ndarray:
             whitened = whitening @ shrunk(self._correlations[row]) @ whitening
-            return _of_eigenvalues(whitened, np.log)[pairs]
+            return _matrix_function(whitened, np.log)[pairs]
 
         return vector
 
@@ -79,20 +59,18 @@ class Tangent(Baseline):
         return correlation_table(self.samples)
 
 
-def _of_eigenvalues(matrix: np.ndarray, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+def _matrix_function(
+    matrix: np.ndarray, function: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
     values, vectors = np.linalg.eigh(matrix)
     return (vectors * function(values)) @ vectors.T
 
 
-# MERGED: A support vector machine with a radial kernel, on correlations.
-
-# The kernel is exp(-gamma d^2), with d^2 in units of its mean over the training runs.
-GAMMAS = (0.25, 1.0)
-COSTS = (1.0, 10.0, 100.0)
-
-
 class RadialSVM(Baseline):
-    """Inner folds of whole families choose gamma and C, and set the scale of the scores."""
+    """A support vector machine with a radial kernel.
+
+    Inner folds of whole families choose gamma and C, and set the scale of the scores.
+    """
 
     def fit(self, training: np.ndarray) -> Fitted:
         rows, binary = np.flatnonzero(training), self.people.binary
@@ -121,15 +99,15 @@ class RadialSVM(Baseline):
         targets, person = self.targets[fitted], self.person[fitted]
         if len(np.unique(targets)) < 2:
             return np.zeros(len(tested))
-        own = np.exp(-gamma * self._distances[np.ix_(fitted, fitted)])
-        across = np.exp(-gamma * self._distances[np.ix_(tested, fitted)])
+        kernel = np.exp(-gamma * self._distances[np.ix_(fitted, fitted)])
+        test_kernel = np.exp(-gamma * self._distances[np.ix_(tested, fitted)])
         weights = 1 / np.bincount(person)[person]
         if self.people.binary:
             machine = SVC(C=cost, kernel="precomputed", class_weight="balanced")
-            return machine.fit(own, targets, weights).decision_function(across)
+            return machine.fit(kernel, targets, weights).decision_function(test_kernel)
         standard = (targets - targets.mean()) / targets.std()
-        machine = SVR(C=cost, kernel="precomputed").fit(own, standard, weights)
-        return machine.predict(across) * targets.std()
+        machine = SVR(C=cost, kernel="precomputed").fit(kernel, standard, weights)
+        return machine.predict(test_kernel) * targets.std()
 
     @cached_property
     def _distances(self) -> np.ndarray:
@@ -137,13 +115,12 @@ class RadialSVM(Baseline):
         return euclidean_distances(correlation_table(self.samples), squared=True)
 
 
-# MERGED: Boosted trees on correlations, stopped early on a fifth of the training people.
-
-_OPTIONS = {"eta": 0.05, "max_depth": 3, "colsample_bytree": 0.1, "subsample": 0.8, "max_bin": 32}
-
-
 class BoostedTrees(Baseline):
+    """XGBoost, with early stopping on a fifth of the training people."""
+
     def fit(self, training: np.ndarray) -> Fitted:
+        import xgboost  # It is optional, and the other baselines must work without it.
+
         binary = self.people.binary
         inner = hold_out(self.people.only(self.labels[training].unique()), 0.2, self.seed)
         held = self.labels.isin(inner)
@@ -153,7 +130,7 @@ class BoostedTrees(Baseline):
         )
         objective = "binary:logistic" if binary else "reg:squarederror"
         trees = xgboost.train(
-            _OPTIONS | {"objective": objective, "seed": self.seed},
+            _XGBOOST | {"objective": objective, "seed": self.seed},
             fitted,
             num_boost_round=1000,
             evals=[(check, "validation")],
@@ -167,3 +144,13 @@ class BoostedTrees(Baseline):
     @cached_property
     def _correlations(self) -> np.ndarray:
         return correlation_table(self.samples)
+
+
+def correlation_table(samples: Sequence[Sample]) -> np.ndarray:
+    """(runs, pairs) upper triangles over the kept volumes; zero where a parcel is uncovered."""
+    pairs = np.triu_indices(len(samples[0].source.labels), 1)
+    table = feature_table(len(samples), len(pairs[0]))
+    for row, sample in enumerate(samples):
+        run = sample.read()
+        table[row] = np.nan_to_num(np.corrcoef(run.series[run.kept].T)[pairs])
+    return table

@@ -1,4 +1,4 @@
-"""Ridge regression on the regional measures that `rtgmff` reads, scaled as it scales them."""
+"""Ridge regression on a run's stored features: its regional measures, or its condition betas."""
 
 from functools import cached_property
 
@@ -11,10 +11,10 @@ from bids_app.features.regional.reference import ReferenceCohort, measured_value
 from bids_app.features.trials.description import CONDITIONS, FEATURE
 from bids_app.training.baselines.base import Baseline, Fitted, standardised
 
-# MERGED: Ridge regression on the regional measures that `rtgmff` reads, scaled as it scales them.
-
 
 class RegionalRidge(Baseline):
+    """It reads each parcel's ALFF, fALFF and ReHo, as deviations from the training people's."""
+
     def fit(self, training: np.ndarray) -> Fitted:
         reference = ReferenceCohort.of(self._values[training])
         deviations = reference.deviations(reference.z_scores(self._values))
@@ -23,9 +23,6 @@ class RegionalRidge(Baseline):
     @cached_property
     def _values(self) -> np.ndarray:
         return np.stack([measured_values(s.read_features((NAME,))) for s in self.samples])
-
-
-# MERGED: Ridge regression on each condition's betas.
 
 
 class ConditionBetas(Baseline):
@@ -44,6 +41,6 @@ class ConditionBetas(Baseline):
                     f"--compare betas: {sample.name} is a run at rest, and has none. Select the "
                     "task's runs with --task-id."
                 )
-            own = {name: betas.values[name] for name in betas.sidecar["Conditions"]}
-            rows.append(pd.DataFrame(own).unstack())
+            by_condition = {name: betas.values[name] for name in betas.sidecar["Conditions"]}
+            rows.append(pd.DataFrame(by_condition).unstack())
         return pd.DataFrame(rows).groupby(self.person).transform("mean")

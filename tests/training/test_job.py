@@ -1,10 +1,9 @@
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from bids_app.io.progress import no_progress
+from bids_app.io.threads import original_blas_threads
 from bids_app.models.recipe import Recipe
-from bids_app.models.threads import usual_numpy_threads
-from bids_app.training.cohort import Request
 from bids_app.training.job import open_job
+from bids_app.training.options import TrainOptions
 
 
 def threads(kind):
@@ -12,11 +11,11 @@ def threads(kind):
 
 
 def test_a_job_leaves_the_cores_to_pytorch_except_where_numpy_works_alone(tmp_path):
-    request = Request([], tmp_path / "out")
+    options = TrainOptions(tmp_path, tmp_path / "out")
     with threadpool_limits(2):
-        with open_job(request, lambda folder: False, Recipe(), "key", no_progress):
+        with open_job(options, lambda folder: False, Recipe(), "key"):
             assert (threads("blas"), threads("openmp")) == ({1}, {2})
-            with usual_numpy_threads():
+            with original_blas_threads():
                 assert threads("blas") == {2}
             assert threads("blas") == {1}
         assert threads("blas") == {2}
