@@ -32,6 +32,8 @@ def run_command(command: Callable[[argparse.Namespace], int], args: argparse.Nam
     """Run a parsed command. Only `-v` shows a traceback."""
     logger.handlers = [_Messages()]
     logger.setLevel(logging.DEBUG if args.verbose else logging.INFO)
+    # Without a writable home, as in a container, Matplotlib only warns of its temporary cache.
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)
     earlier = signal.signal(signal.SIGTERM, _interrupt)
     # Importing PyTorch makes a million lasting objects. Searching them for garbage again and again,
     # and once more on the way out, would take a quarter of a short command's time.

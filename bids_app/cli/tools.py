@@ -4,9 +4,10 @@ import argparse
 from collections.abc import Sequence
 
 import bids_app
-from bids_app.cli import checkpoint, demo, fetch, training
+from bids_app.cli import demo, fetch, training
 from bids_app.cli.arguments import Parser, given_options
 from bids_app.cli.terminal import DONE, add_verbose, run_command
+from bids_app.families.mbbn.published.options import CheckpointOptions
 from bids_app.io.cores import available_cores, limit_threads
 from bids_app.tools.options import CompositeOptions, ExportOptions, ImportOptions
 
@@ -26,12 +27,13 @@ def build_tools_parser() -> Parser:
 
 def add_commands(parser: Parser) -> argparse._SubParsersAction:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (demo, fetch, training, checkpoint):
+    for module in (demo, fetch, training):
         module.add_commands(commands)
     for name, options, run in (
         ("import-series", ImportOptions, _import_series),
         ("composite", CompositeOptions, _composite),
         ("export", ExportOptions, _export),
+        ("import-checkpoint", CheckpointOptions, _import_checkpoint),
     ):
         command = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
         command.add_options(options)
@@ -61,4 +63,12 @@ def _export(args: argparse.Namespace) -> int:
     from bids_app.tools.export import write_tables
 
     print(*write_tables(ExportOptions(**given_options(ExportOptions, args))), sep="\n")
+    return DONE
+
+
+def _import_checkpoint(args: argparse.Namespace) -> int:
+    """Turn a .pth file of the paper's code into a model folder. No code in it is run."""
+    from bids_app.families.mbbn.published.checkpoint import import_checkpoint
+
+    import_checkpoint(**given_options(CheckpointOptions, args))
     return DONE
