@@ -9,6 +9,7 @@ from bids_app.version import __version__
 if TYPE_CHECKING:
     from bids_app.families.boldcast.api import forecast
     from bids_app.families.psnet.api import personal_networks
+    from bids_app.features.api import analyse
     from bids_app.features.regional.api import regional_measures
     from bids_app.features.trials.api import trial_betas
     from bids_app.features.voxels.api import voxel_series
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from bids_app.group.workflow import run_group
     from bids_app.inputs.given import atlas_parcels, extract
     from bids_app.models.registry import Family, register_family
-    from bids_app.participant.analyse import analyse
     from bids_app.participant.workflow import run_participant
     from bids_app.signals.run import BANDS
     from bids_app.store.stored import find_stored
@@ -55,7 +55,7 @@ __all__ = [
 _HOMES = {
     "BANDS": "signals.run",
     "Family": "models.registry",
-    "analyse": "participant.analyse",
+    "analyse": "features.api",
     "atlas_parcels": "inputs.given",
     "compare": "group.compare",
     "composite": "tools.composite",

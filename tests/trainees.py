@@ -10,9 +10,9 @@ import torch
 from scipy.signal import lfilter
 
 from bids_app.cli.tools import main
+from bids_app.features.api import ModelAnswer
 from bids_app.models.inference import Origin, RunData
 from bids_app.models.registry import new_model
-from bids_app.participant.analyse import ModelAnswer
 from bids_app.signals.knees import Knees
 from bids_app.signals.run import Run
 from bids_app.training.processes import ProcessGroup

@@ -1,8 +1,19 @@
-"""What every optional feature offers to the participant level."""
+"""The interface of an optional feature, and the registry of those that `--features` can name.
+
+To add a feature:
+
+1. Subclass `Feature` in a folder of its own, with `compute` and `methods`. `voxels/feature.py` is
+   the shortest example.
+2. Describe each result by a `measures.Measure`. From its kind follow its file, its section in the
+   participant's report and its tests at the group level.
+3. Add a line to `FEATURES`, and name it in the help of `features` in `participant/options.py`.
+
+A `terms.toml` in the folder joins the reports' glossary.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, ClassVar
@@ -15,33 +26,37 @@ from bids_app.inputs.extracted import ExtractedRun
 from bids_app.inputs.layout import Dataset
 from bids_app.inputs.listing import RunFiles
 from bids_app.measures import Output
+from bids_app.models.folder import ModelCard
+from bids_app.models.inference import FEATURE_SETTINGS
 from bids_app.references import Methods
 from bids_app.signals.bands import BandedRun
 from bids_app.store.stored import StoredRun
 
-# MERGED: What every optional feature offers to the participant level.
+#: What every run gets.
+ALWAYS = ("spectrum", "correlation")
+#: The optional features. Each is imported only when it is asked for.
+FEATURES = {
+    "trials": "bids_app.features.trials.feature:Trials",
+    "regional": "bids_app.features.regional.feature:Regional",
+    "voxels": "bids_app.features.voxels.feature:VoxelSeries",
+}
+
+# By the name of a feature, the settings in which it departs from its defaults.
+Settings = Mapping[str, Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
-class FeatureInput:
-    """A run's files, its parcel means before denoising, and the denoised run with its bands."""
+class RunContext:
+    """What a feature may need to know of a run besides its values.
 
-    dataset: Dataset
-    files: RunFiles
-    extracted: ExtractedRun
-    banded: BandedRun
-
-
-@dataclass(frozen=True)
-class Context:
-    """What features need to know of a run besides its values. A dataset or a caller tells it.
-
-    `surfaces` are by CIFTI structure. `start_time` is that of the source's first volume on the
-    clock of the `events`, in seconds.
+    A run of the participant level has a `dataset` and `files`, in which a feature looks up the
+    rest. A caller of `bids_app.analyse` has neither, and gives the `events` and the `start_time`
+    of the first volume on their clock, in seconds.
     """
 
     space: str | None = None
-    surfaces: Mapping[str, Path] = field(default_factory=dict)
+    dataset: Dataset | None = None
+    files: RunFiles | None = None
     events: pd.DataFrame | str | Path | None = None
     start_time: float = 0.0
 
@@ -56,6 +71,19 @@ class Feature(ABC):
     #: Whether it reads `ExtractedRun.voxels`: four bytes, in memory or on disk, for each value.
     needs_voxels: ClassVar[bool] = False
 
+    @abstractmethod
+    def compute(
+        self, extracted: ExtractedRun, banded: BandedRun, context: RunContext
+    ) -> list[Output]:
+        """The feature's outputs; none for a run to which it does not apply.
+
+        `extracted` is the run before denoising, and `banded` the denoised run with its bands.
+        """
+
+    @abstractmethod
+    def methods(self, outputs: Sequence[Output]) -> Methods:
+        """What it did to a run, for the methods paragraph. `outputs` are its own, one or more."""
+
     def sources(self, dataset: Dataset, files: RunFiles) -> list[Path]:
         """Further files that it reads. A run is redone if one of them changes."""
         return []
@@ -68,38 +96,29 @@ class Feature(ABC):
         """False if it would now compute other outputs, although no source has changed."""
         return True
 
-    @abstractmethod
-    def compute(self, given: FeatureInput) -> list[Output]:
-        """The feature's outputs; none for a run to which it does not apply."""
-
-    def of_run(self, extracted: ExtractedRun, context: Context, banded: BandedRun) -> list[Output]:
-        """The part of `compute` that needs no dataset, and so serves `bids_app.analyse` too."""
-        raise NotImplementedError
-
-    @abstractmethod
-    def methods(self, outputs: Sequence[Output]) -> Methods:
-        """What it did to a run, for the methods paragraph. `outputs` are its own, one or more."""
-
     def report_section(self, run: StoredRun) -> Markup | None:
-        """Its own section of a participant's report, in place of one for each of its measures."""
+        """Its section of a participant's report, in place of one for each of its measures."""
         return None
 
 
-# MERGED: The optional features by name. Each is imported only when it is asked for.
+def choose_features(
+    words: Iterable[str], settings: Settings, card: ModelCard | None
+) -> dict[str, Feature]:
+    """Those that `words` name or that have `settings`, and the model's, set as in its training.
 
-ALWAYS = ("spectrum", "correlation")
-FEATURES = {
-    "trials": "bids_app.features.trials.feature:Trials",
-    "regional": "bids_app.features.regional.feature:Regional",
-    "voxels": "bids_app.features.voxels.feature:VoxelSeries",
-}
-
-# By the name of a feature, the settings in which it departs from its defaults.
-Settings = Mapping[str, Mapping[str, Any]]
-
-
-def choose_features(words: Iterable[str], settings: Settings) -> dict[str, Feature]:
-    """The optional features that `words` name, in any case, with or without commas."""
+    Names may be in any letter case, with or without commas between them.
+    """
+    settings = dict(settings)
+    for name, trained in (card.architecture.get(FEATURE_SETTINGS, {}) if card else {}).items():
+        requested = settings.get(name, {})
+        for key in sorted(requested.keys() & trained.keys()):
+            if card and requested[key] != trained[key]:
+                raise InputError(
+                    f"The model {card.name} was trained on {name} with the {key} "
+                    f"'{trained[key]}', and cannot read '{requested[key]}'. Leave that flag out."
+                )
+        settings[name] = {**requested, **trained}
+    words = [*words, *settings, *(card.features if card else ())]
     names = {name.lower() for word in words for name in word.replace(",", " ").split()}
     known = [*ALWAYS, *FEATURES]
     if unknown := sorted(names.difference(known)):

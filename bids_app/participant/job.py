@@ -1,4 +1,4 @@
-"""One run's job, and whether stored results make it needless or forbid it."""
+"""One run's job, and resuming: whether its stored result is current, is redone, or is refused."""
 
 import json
 import logging
@@ -7,9 +7,11 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bids_app.errors import InputError
-from bids_app.features.base import Feature, make_features
+from bids_app.features.analysis import open_model
+from bids_app.features.base import Feature, RunContext, make_features
 from bids_app.inputs.confounds import Strategy
 from bids_app.inputs.layout import Dataset
 from bids_app.inputs.listing import RunFiles
@@ -17,6 +19,9 @@ from bids_app.inputs.sidecars import read_metadata
 from bids_app.store.derivative import participant_lock
 from bids_app.store.record import DamagedRun, RunSettings, read_record, write_record
 from bids_app.store.stored import RECORD, StoredRun
+
+if TYPE_CHECKING:
+    from bids_app.models.base import Model
 
 logger = logging.getLogger(__name__)
 
@@ -61,6 +66,14 @@ class Job:
         """It names no space, so that a run is never stored twice for one atlas."""
         folder = self.output_dir / self.files.output_folder(self.dataset)
         return folder / f"{self.name}_atlas-{self.settings.atlas}_{RECORD}"
+
+    @property
+    def context(self) -> RunContext:
+        return RunContext(self.files.data.pairs.get("space"), self.dataset, self.files)
+
+    def open_model(self, device: str) -> "Model | None":
+        checksum = self.settings.model_checksum
+        return open_model(self.model, checksum, device) if self.model and checksum else None
 
     def source_paths(self, features: Iterable[str]) -> list[Path]:
         """All that is read for the run and for these features, its image or table first."""
@@ -110,7 +123,7 @@ class Job:
         )
 
     def _confirming_sidecars(self, stored: StoredRun) -> list[Path]:
-        """The raw side's sidecars, if they give the very repetition time that was used."""
+        """The raw dataset's sidecars are no new input if they give the repetition time used."""
         raw = [p for p in self.files.sidecars if self.dataset.uri(p).startswith("bids:raw:")]
         used = stored.record.repetition_time
         with suppress(InputError):  # The fault is named when the run is redone.
@@ -119,7 +132,7 @@ class Job:
         return []
 
     def _age_has_changed(self, earlier: float | None) -> bool:
-        """One that is unknown today has not; one that was unknown counts only if it has effect."""
+        """A missing age is no change, and a newly known one only if the model would heed it."""
         if self.age in (None, earlier):
             return False
         return earlier is not None or self.age_has_effect

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 from bids_app.errors import InputError
 from bids_app.inputs.options import LevelOptions
+from bids_app.io.limits import KNEE_RANGE_HZ, MIN_COVERAGE
+from bids_app.models.folder import DEFAULT_MODEL
 from bids_app.options import Number, OneOf, Option, Options, StrPath, existing_file
 
 
@@ -17,7 +19,7 @@ class AnalysisOptions(Options):
 
     model: Annotated[
         StrPath, Option("The shipped model, a model folder, or none.", "NAME_OR_DIR")
-    ] = "portable"
+    ] = DEFAULT_MODEL
     features: Annotated[
         Sequence[str],
         Option(
@@ -67,13 +69,13 @@ class AnalysisOptions(Options):
             "FRACTION",
             Number(float, 0, 1),
         ),
-    ] = 0.5
+    ] = MIN_COVERAGE
     knees: Annotated[
         Sequence[float] | None,
         Option(
             "Cut every run's bands at these frequencies in Hz. By default, near its own knees.",
             ("F1", "F2"),
-            Number(float, 0.001, 5),
+            Number(float, *KNEE_RANGE_HZ),
             count=2,
         ),
     ] = None
@@ -155,8 +157,8 @@ class TrialOptions(Options):
             "dropped_volumes": self.dropped_volumes,
             "slice_time_ref": self.slice_time_ref,
         }
-        given = {name: value for name, value in settings.items() if value not in (None, "")}
-        return {"trials": given} if given else {}
+        chosen = {name: value for name, value in settings.items() if value not in (None, "")}
+        return {"trials": chosen} if chosen else {}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,8 @@
-"""From the participant level's options to one job for each run."""
+"""Planning the participant level, before anything is written.
+
+`plan_jobs` turns the options into a job for each selected run. `sort_jobs` sets apart those whose
+result is stored already, and refuses to replace the results of other settings or another study.
+"""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -8,7 +12,8 @@ from pathlib import Path
 from bids_app.atlases.catalogue import DEFAULT_ATLAS, TABLE_EXTENSIONS, load_atlas, resolve_atlas
 from bids_app.atlases.spaces import fitting_spaces
 from bids_app.errors import InputError
-from bids_app.features.base import Feature, choose_features
+from bids_app.features.analysis import choose_card, denoise_run
+from bids_app.features.base import choose_features
 from bids_app.inputs.confounds import Strategy, choose_strategy, named_strategies
 from bids_app.inputs.discovery import image_runs, series_runs
 from bids_app.inputs.fmriprep import read_confounds
@@ -17,8 +22,7 @@ from bids_app.inputs.listing import Listing, RunFiles
 from bids_app.inputs.people.study import load_phenotypes
 from bids_app.inputs.series_atlas import choose_series_atlas, find_series_atlas
 from bids_app.io.names import atlas_label
-from bids_app.models.folder import DEFAULT_MODEL, NO_MODEL, ModelCard, find_folder, read_card
-from bids_app.models.inference import FEATURE_SETTINGS
+from bids_app.models.folder import DEFAULT_MODEL, NO_MODEL, ModelCard, find_folder
 from bids_app.participant.job import Job
 from bids_app.participant.options import ParticipantOptions
 from bids_app.participant.run import read_run
@@ -30,11 +34,8 @@ from bids_app.store.stored import StoredRun, stored_in
 logger = logging.getLogger(__name__)
 
 
-# MERGED: From the participant level's options to the runs, their atlas and their people's ages.
-
-
 @dataclass(frozen=True)
-class FoundRuns:
+class SelectedRuns:
     """The selected runs, and by name why others are `unusable`. Time series have no `strategy`."""
 
     runs: list[RunFiles]
@@ -45,21 +46,67 @@ class FoundRuns:
 
 
 @dataclass(frozen=True)
-class ListedFacts:
-    """The age in years, the mean displacement in mm, and `female` or `male`."""
+class ParticipantData:
+    """From the participants table: the age in years, mean FD in mm, and `female` or `male`."""
 
     age: float | None
     mean_fd: float | None
     sex: str | None
 
 
-def find_runs(options: ParticipantOptions, dataset: Dataset) -> FoundRuns:
+def plan_jobs(options: ParticipantOptions, dataset: Dataset) -> tuple[list[Job], dict[str, str]]:
+    """A job for each selected run, and by name why some cannot have one."""
+    card = choose_card(options.model)
+    model = str(find_folder(options.model).absolute()) if card else None
+    features = choose_features(options.features, options.feature_settings, card)
+    selected = _find_runs(options, dataset)
+    for feature in features.values():
+        feature.check(dataset, selected.runs)
+    jobs = []
+    listed = _find_participant_data(options, dataset, selected.runs)
+    for files, person in zip(selected.runs, listed, strict=True):
+        atlas = (
+            load_atlas(selected.atlas, files.data.pairs.get("space")) if selected.atlas else None
+        )
+        settings = RunSettings(
+            atlas=selected.atlas_label,
+            atlas_checksum=atlas.checksum if atlas else None,
+            model=card.name if card else NO_MODEL,
+            model_checksum=card.checksum if card else None,
+            denoise_strategy=selected.strategy.name if selected.strategy else None,
+            dummy_scans=options.dummy_scans,
+            fd_threshold=options.fd_threshold or None,
+            min_coverage=options.min_coverage,
+            knees=list(options.knees) if options.knees else None,
+        )
+        jobs.append(
+            Job(
+                dataset=dataset,
+                files=files,
+                output_dir=Path(options.output_dir).absolute(),
+                settings=settings,
+                atlas=selected.atlas,
+                strategy=selected.strategy,
+                features=features,
+                model=model,
+                device=options.device,
+                age=person.age,
+                age_has_effect=_age_has_effect(person.age, card),
+                sex=person.sex if card and card.features else None,
+                listed_mean_fd=person.mean_fd,
+                overwrite=options.overwrite,
+            )
+        )
+    return jobs, selected.unusable
+
+
+def _find_runs(options: ParticipantOptions, dataset: Dataset) -> SelectedRuns:
     listing = Listing(dataset, options.selection)
     labels = listing.series_atlases()
     return _find_series(options, listing, labels) if labels else _find_images(options, listing)
 
 
-def _find_images(options: ParticipantOptions, listing: Listing) -> FoundRuns:
+def _find_images(options: ParticipantOptions, listing: Listing) -> SelectedRuns:
     atlas = resolve_atlas(options.selection.atlas or DEFAULT_ATLAS)
     if atlas.endswith(TABLE_EXTENSIONS):
         _ = load_atlas(atlas).image_geometry  # A faulty table should not fail run after run.
@@ -68,10 +115,10 @@ def _find_images(options: ParticipantOptions, listing: Listing) -> FoundRuns:
     strategy = choose_strategy(options.denoise_strategy)
     if strategy.name not in named_strategies():  # A typing error should not fail run after run.
         read_confounds(runs[0]).columns(strategy.columns)
-    return FoundRuns(runs, unusable, label, atlas, strategy)
+    return SelectedRuns(runs, unusable, label, atlas, strategy)
 
 
-def _find_series(options: ParticipantOptions, listing: Listing, labels: list[str]) -> FoundRuns:
+def _find_series(options: ParticipantOptions, listing: Listing, labels: list[str]) -> SelectedRuns:
     root = listing.dataset.root
     label = choose_series_atlas(root, labels, options.selection.atlas)
     runs, unusable = series_runs(listing, label, options.space, " ".join(options.denoise_strategy))
@@ -85,12 +132,12 @@ def _find_series(options: ParticipantOptions, listing: Listing, labels: list[str
             "columns index, name, x, y and z.",
             label,
         )
-    return FoundRuns(runs, unusable, label, atlas, None)
+    return SelectedRuns(runs, unusable, label, atlas, None)
 
 
-def find_listed_facts(
+def _find_participant_data(
     options: ParticipantOptions, dataset: Dataset, runs: list[RunFiles]
-) -> list[ListedFacts]:
+) -> list[ParticipantData]:
     """What the dataset's tables say of each run's person, at that run's session."""
     visits = [(run.data.pairs["sub"], run.data.pairs.get("ses")) for run in runs]
     try:
@@ -102,83 +149,19 @@ def find_listed_facts(
         )
     except InputError as problem:
         logger.warning("Ages are unknown, so none is checked against the model's. %s", problem)
-        return [ListedFacts(None, None, None)] * len(runs)
+        return [ParticipantData(None, None, None)] * len(runs)
     by_session = {}
     for session in {session for _, session in visits}:
-        own = table.for_session(session)
-        columns = own.years(), own.millimetres(), own.sexes()
+        visit = table.for_session(session)
+        columns = visit.years(), visit.millimetres(), visit.sexes()
         by_session[session] = [column.dropna().to_dict() for column in columns]
     return [
-        ListedFacts(*(column.get(label) for column in by_session[session]))
+        ParticipantData(*(column.get(label) for column in by_session[session]))
         for label, session in visits
     ]
 
 
-# MERGED: From the participant level's options to one job for each run.
-
-
-def plan_jobs(options: ParticipantOptions, dataset: Dataset) -> tuple[list[Job], dict[str, str]]:
-    """A job for each selected run, and by name why some cannot have one."""
-    card = None if str(options.model).lower() == NO_MODEL else read_card(options.model)
-    model = str(find_folder(options.model).absolute()) if card else None
-    features = _features(options, card)
-    found = find_runs(options, dataset)
-    for feature in features.values():
-        feature.check(dataset, found.runs)
-    jobs = []
-    listed = find_listed_facts(options, dataset, found.runs)
-    for files, facts in zip(found.runs, listed, strict=True):
-        atlas = load_atlas(found.atlas, files.data.pairs.get("space")) if found.atlas else None
-        settings = RunSettings(
-            atlas=found.atlas_label,
-            atlas_checksum=atlas.checksum if atlas else None,
-            model=card.name if card else NO_MODEL,
-            model_checksum=card.checksum if card else None,
-            denoise_strategy=found.strategy.name if found.strategy else None,
-            dummy_scans=options.dummy_scans,
-            fd_threshold=options.fd_threshold or None,
-            min_coverage=options.min_coverage,
-            knees=list(options.knees) if options.knees else None,
-        )
-        jobs.append(
-            Job(
-                dataset=dataset,
-                files=files,
-                output_dir=Path(options.output_dir).absolute(),
-                settings=settings,
-                atlas=found.atlas,
-                strategy=found.strategy,
-                features=features,
-                model=model,
-                device=options.device,
-                age=facts.age,
-                age_has_effect=_has_effect(facts.age, card),
-                sex=facts.sex if card and card.features else None,
-                listed_mean_fd=facts.mean_fd,
-                overwrite=options.overwrite,
-            )
-        )
-    return jobs, found.unusable
-
-
-def _features(options: ParticipantOptions, card: ModelCard | None) -> dict[str, Feature]:
-    """Those that were asked for or given settings, and the model's, set as in its training."""
-    settings = dict(options.feature_settings)
-    for name, trained in (card.architecture.get(FEATURE_SETTINGS, {}) if card else {}).items():
-        given = settings.get(name, {})
-        for key in sorted(given.keys() & trained.keys()):
-            if given[key] != trained[key]:
-                raise InputError(
-                    f"The model {options.model} was trained on {name} with the {key} "
-                    f"'{trained[key]}', and cannot read '{given[key]}'. Leave that flag out."
-                )
-        settings[name] = {**given, **trained}
-    return choose_features(
-        [*options.features, *settings, *(card.features if card else ())], settings
-    )
-
-
-def _has_effect(age: float | None, card: ModelCard | None) -> bool:
+def _age_has_effect(age: float | None, card: ModelCard | None) -> bool:
     """An age flags a run outside the model's range, and a model of features may read it too."""
     if age is None or card is None:
         return False
@@ -186,10 +169,28 @@ def _has_effect(age: float | None, card: ModelCard | None) -> bool:
     return bool(card.features) or not youngest <= age <= oldest
 
 
-# MERGED: Telling a study whose files have changed from another one that has the same labels.
+def sort_jobs(jobs: Sequence[Job]) -> tuple[list[Job], list[tuple[Job, StoredRun]]]:
+    """The jobs that are needed, and the others with their results. What would be lost raises."""
+    needed, done, to_redo = [], [], []
+    for job in jobs:
+        stored = job.earlier_result(name_damage=True)
+        if stored and not job.is_current(stored):
+            job = job.keeping_features_of(stored)
+            to_redo.append((job, stored))
+        elif stored and not job.missing_features(stored):
+            done.append((job, stored))
+            continue
+        needed.append(job)
+    _require_same_study(to_redo)
+    for _, stored in to_redo:
+        if not stored.is_whole():
+            logger.warning(
+                "A file of %s is missing or damaged, so it is redone.", stored.record.stem
+            )
+    return needed, done
 
 
-def require_same_study(to_redo: Sequence[tuple[Job, StoredRun]]) -> None:
+def _require_same_study(to_redo: Sequence[tuple[Job, StoredRun]]) -> None:
     """Refuse to replace stored runs by those of another study.
 
     Paths tell little, as folders move and a container mounts every study at one place. It is the
@@ -227,6 +228,7 @@ def _has_source(dataset: Dataset, run: StoredRun) -> bool:
 
 def _is_same_scan(job: Job, stored: StoredRun) -> bool:
     try:
-        return any(same_scans([read_run(job).signature], [stored.signature()]))
+        denoised = denoise_run(read_run(job)[0], job.settings.min_coverage)
+        return any(same_scans([denoised.signature], [stored.signature()]))
     except (InputError, FileNotFoundError):
         return False

@@ -1,41 +1,122 @@
-"""Running many tasks through nipype, one node each, on this machine or on a cluster."""
+"""Where the participant level's tasks run: in workers here, or on a cluster through nipype.
+
+A task that fails, or whose worker is killed, fails alone. Workers have one thread each, so they
+share the cores and the numbers do not depend on how many there are. `--use-plugin` names a YAML
+file in fMRIPrep's format.
+"""
 
 import logging
 import math
-import os
 import shlex
-import shutil
-import tempfile
+import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import nipype
 import numpy as np
 import yaml
-from nipype.interfaces.base import SimpleInterface, TraitedSpec, traits
-from nipype.pipeline.engine import Node, Workflow
-from threadpoolctl import threadpool_limits
 
 from bids_app.atlases.cifti import open_dtseries
 from bids_app.errors import InputError, describe_os_error, did_you_mean
 from bids_app.io.nifti import open_image, read_volume
+from bids_app.io.processes import CAN_FORK, run_in_workers
 from bids_app.io.tables import read_text
+from bids_app.io.threads import use_one_thread
 from bids_app.participant.job import Job
-from bids_app.participant.local_plugin import LocalPlugin
 
 logger = logging.getLogger(__name__)
 
-
-# MERGED: The file behind `--use-plugin`, in fMRIPrep's format.
-
+# MB. The benchmarks' largest run (1,200 volumes, 1,000 parcels) peaks at 650 in a worker, and the
+# process that hands out the runs at 190.
+WORKER_MB, PARENT_MB = 800, 200
+_MB_PER_VALUE = np.dtype(np.float32).itemsize / 1e6
 # nipype's Graph plugins return once they have submitted, so the outcome would be unknown.
 _SCHEDULERS = ("SLURM", "SGE", "LSF", "PBS", "OAR", "Condor")
 _POOLS = ("MultiProc", "LegacyMultiProc")
 _PLUGINS = (*_SCHEDULERS, *_POOLS, "Linear")
+
+
+@dataclass(frozen=True)
+class Scheduler:
+    """Where tasks run: here, within `nprocs` and `memory_mb`, or through a nipype plugin."""
+
+    nprocs: int
+    work_dir: Path | None = None
+    plugin: "Plugin | None" = None
+    memory_mb: float | None = None
+    #: What the model adds to each process. The parent loads it too, to check it.
+    model_mb: float = 0
+    #: What the largest run's voxels add to a worker.
+    voxels_mb: float = 0
+    #: Whether workers are copies of this process, or else new interpreters.
+    fork: bool = CAN_FORK
+
+    def __post_init__(self) -> None:
+        folder = str(self.work_dir)
+        if self.plugin and self.plugin.submits and shlex.quote(folder) != folder:
+            raise InputError(
+                f"{folder}: nipype writes this path unquoted into job scripts. Give a --work-dir "
+                "that all nodes see, without spaces or special characters."
+            )
+
+    @property
+    def workers(self) -> int:
+        """How many tasks run at a time on this machine. A plugin file's limits hold as well."""
+        stated = self.plugin.arguments if self.plugin else {}
+        limits_mb = [self.memory_mb, 1000 * (stated.get("memory_gb") or 0)]
+        parent_mb = PARENT_MB + self.model_mb
+        worker_mb = WORKER_MB + self.model_mb + self.voxels_mb
+        counts = [stated.get("n_procs") or self.nprocs]
+        counts += [(limit - parent_mb) // worker_mb for limit in limits_mb if limit]
+        return max(int(min(counts)), 1)
+
+    def run(
+        self, tasks: Mapping[str, Callable[[], None]], progress: Callable[[int, int], None]
+    ) -> dict[str, str]:
+        """Run the named tasks, and return why each failed one did."""
+        verbose = logger.isEnabledFor(logging.DEBUG)
+        attempts = {name: partial(_attempt, task, verbose) for name, task in tasks.items()}
+        outcomes: dict[str, str] = {}
+
+        def finished(name: str, failure: str | Exception) -> None:
+            outcomes[name] = str(failure)
+            if failure:
+                logger.error("%s failed: %s", name, failure)
+            progress(len(outcomes), len(tasks))
+
+        progress(0, len(tasks))
+        if self.plugin is None or self.plugin.is_pool:
+            run_in_workers(attempts, self.workers, finished, self.fork)
+        else:
+            from bids_app.participant.nipype_plugin import submit
+
+            submit(attempts, self.plugin.name, self.plugin.arguments, self.work_dir, finished)
+        return {name: outcomes[name] for name in tasks if outcomes[name]}
+
+
+def _attempt(task: Callable[[], None], with_traceback: bool) -> str:
+    """Run a task in a worker, and return why it failed, or ""."""
+    use_one_thread()
+    sys.setswitchinterval(1e-4)  # Decompression takes the GIL back often, but briefly.
+    try:
+        task()
+    except Exception as error:
+        return _explain(error) + (f"\n{traceback.format_exc()}" if with_traceback else "")
+    return ""
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, InputError):
+        return str(error)
+    if isinstance(error, OSError):
+        return describe_os_error(error)
+    if isinstance(error, MemoryError):
+        return "out of memory. Run the command again with more memory or a lower --nprocs."
+    return f"{type(error).__name__}: {error}. This is a fault in mbbn; -v shows where."
 
 
 @dataclass(frozen=True)
@@ -50,7 +131,7 @@ class Plugin:
 
     @property
     def is_pool(self) -> bool:
-        """Whether it only asks for several processes on this machine."""
+        """Whether it only asks for several processes on this machine, which our pool gives."""
         return self.name in _POOLS
 
 
@@ -78,142 +159,6 @@ def read_plugin(path: Path) -> Plugin:
         if value is not None and not (isinstance(value, int | float) and 0 < value < math.inf):
             raise InputError(f"{path}: {key} is '{value}'. It should be a number above 0.")
     return Plugin(name, arguments)
-
-
-# MERGED: Running many tasks through nipype, one node each, on this machine or on a cluster.
-
-# MB. The benchmarks' largest run (1,200 volumes, 1,000 parcels) peaks at 650 in a worker, and the
-# process that hands out the runs at 190.
-WORKER_MB, PARENT_MB = 800, 200
-
-
-class _Outcome(TraitedSpec):
-    failure = traits.Str(desc="why the task failed, or empty")
-
-
-class _Task(SimpleInterface):
-    """Calls a function, and returns a failure as text so that other nodes go on."""
-
-    input_spec = TraitedSpec
-    output_spec = _Outcome
-
-    def __init__(self, call: Callable[[], None], with_traceback: bool) -> None:
-        super().__init__()
-        self._call = call
-        self._with_traceback = with_traceback
-
-    def _run_interface(self, runtime: Any) -> Any:
-        self._results["failure"] = ""
-        try:
-            # One thread: workers share the cores, and the numbers do not depend on how many.
-            with threadpool_limits(1):
-                self._call()
-        except Exception as error:
-            details = f"\n{traceback.format_exc()}" if self._with_traceback else ""
-            self._results["failure"] = _explain(error) + details
-        return runtime
-
-
-@dataclass(frozen=True)
-class Scheduler:
-    """Where tasks run: here, within `nprocs` and `memory_mb`, or through a nipype plugin."""
-
-    nprocs: int
-    work_dir: Path | None = None
-    plugin: Plugin | None = None
-    memory_mb: float | None = None
-    #: What the model adds to each process. The parent loads it too, to check it.
-    model_mb: float = 0
-    #: What the largest run's voxels add to a worker.
-    voxels_mb: float = 0
-
-    def __post_init__(self) -> None:
-        folder = str(self.work_dir)
-        if self.plugin and self.plugin.submits and shlex.quote(folder) != folder:
-            raise InputError(
-                f"{folder}: nipype writes this path unquoted into job scripts. Give a --work-dir "
-                "that all nodes see, without spaces or special characters."
-            )
-
-    @property
-    def workers(self) -> int:
-        """How many tasks run at a time on this machine. A plugin file's limits hold as well."""
-        stated = self.plugin.arguments if self.plugin else {}
-        limits_mb = [self.memory_mb, 1000 * (stated.get("memory_gb") or 0)]
-        parent_mb = PARENT_MB + self.model_mb
-        worker_mb = WORKER_MB + self.model_mb + self.voxels_mb
-        counts = [stated.get("n_procs") or self.nprocs]
-        counts += [(limit - parent_mb) // worker_mb for limit in limits_mb if limit]
-        return max(int(min(counts)), 1)
-
-    def run(
-        self, tasks: Mapping[str, Callable[[], None]], progress: Callable[[int, int], None]
-    ) -> dict[str, str]:
-        """Run the named tasks, and return why each failed one did."""
-        names = {f"task{number:07}": name for number, name in enumerate(tasks)}
-        outcomes: dict[str, str] = {}
-
-        def finished(node: Any, failure: str) -> None:
-            outcomes[names[node.name]] = failure
-            if failure:
-                logger.error("%s failed: %s", names[node.name], failure)
-            progress(len(outcomes), len(tasks))
-
-        verbose = logger.isEnabledFor(logging.DEBUG)
-        for channel in nipype.logging.loggers.values():
-            channel.setLevel(logging.INFO if verbose else logging.CRITICAL)
-        if self.work_dir:
-            self.work_dir.mkdir(parents=True, exist_ok=True)
-        progress(0, len(tasks))
-        # A new folder each time: our records decide what is redone, not nipype's cache.
-        folder = tempfile.mkdtemp(prefix=".mbbn-", dir=self.work_dir)
-        lost: list[str] = []
-        try:
-            workflow = Workflow("mbbn", base_dir=folder)
-            workflow.config["execution"] = {"create_report": "false", "crashdump_dir": folder}
-            workflow.add_nodes(
-                [Node(_Task(tasks[name], verbose), node) for node, name in names.items()]
-            )
-            if self.plugin is None or self.plugin.is_pool:
-                workflow.run(LocalPlugin({"n_procs": self.workers, "finished": finished}))
-            else:
-                self._submit(workflow, self.plugin, finished)
-            lost = [name for name in tasks if name not in outcomes]
-        finally:
-            if not lost:
-                shutil.rmtree(folder, ignore_errors=True)
-        for name in lost:
-            outcomes[name] = f"its job gave no result. The scheduler's logs are in {folder}."
-            logger.error("%s failed: %s", name, outcomes[name])
-        return {name: outcomes[name] for name in tasks if outcomes[name]}
-
-    def _submit(self, workflow: Any, plugin: Plugin, finished: Callable[[Any, str], None]) -> None:
-        def report(node: Any, status: str) -> None:
-            if status == "end":
-                finished(node, node.result.outputs.failure)
-
-        os.environ.setdefault("LOGNAME", "mbbn")  # nipype names its jobs after it.
-        arguments = {**plugin.arguments, "status_callback": report}
-        try:
-            workflow.run(plugin.name, arguments)
-        except (RuntimeError, OSError) as error:
-            last_line = str(error.__cause__ or error).strip().rpartition("\n")[2]
-            logger.error("nipype's %s plugin: %s", plugin.name, last_line)
-
-
-def _explain(error: Exception) -> str:
-    if isinstance(error, InputError):
-        return str(error)
-    if isinstance(error, OSError):
-        return describe_os_error(error)
-    if isinstance(error, MemoryError):
-        return "out of memory. Run the command again with more memory or a lower --nprocs."
-    return f"{type(error).__name__}: {error}. This is a fault in mbbn; -v shows where."
-
-
-# MERGED: How much memory a worker needs for the voxels that some features keep.
-
-_MB_PER_VALUE = np.dtype(np.float32).itemsize / 1e6
 
 
 def voxels_mb(jobs: Sequence[Job]) -> float:

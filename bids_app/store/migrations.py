@@ -1,6 +1,10 @@
-"""Reading the records of earlier output formats as the present one. No file is changed."""
+"""All that is known of the runs of earlier releases. No file is changed.
+
+A record of format 1 (release 0.1.0) or 2 (release 0.2.0) is read as one of the present format.
+"""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -10,12 +14,14 @@ import h5py
 import numpy as np
 
 from bids_app.errors import InputError
-from bids_app.inputs.extracted import voxel_size_of
+from bids_app.inputs.extracted import is_standardised, voxel_size_of
 from bids_app.io.nifti import open_image
+from bids_app.measures import Output
 from bids_app.references import BAE
+from bids_app.signals.run import Run
 
 _SPIKE_REGRESSOR = re.compile(r"motion_outlier_?\d+")
-# giga_connectome's series, and what XCP-D writes beside its own.
+# giga_connectome's series, and what XCP-D writes beside its keywords.
 _FILE_OF_OTHER_TOOL = re.compile(r"_desc-denoise[^a-z]|(_motion|_outliers|coverage(_bold)?)\.tsv$")
 _BETAS_IN_SDS = (
     "an earlier release stored them in SDs of each series (run the participant level again)"
@@ -39,10 +45,23 @@ _ATTENTION_OF_MODELS: dict[str, tuple[list[str], bool]] = {}
 
 
 def migrate_record(content: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """The content of a record in `folder`, from its own format to the present one."""
+    """The content of a record in `folder`, from its format to the present one."""
     for migrate in (_from_format_1, _from_format_2)[content["FormatVersion"] - 1 :]:
         content = migrate(content, folder)
     return content
+
+
+def is_regional_outdated(table: Output, read_run: Callable[[], Run]) -> bool:
+    """Whether the regional measures are 0.2.0's, and differ from today's.
+
+    That release had no ReHo without the participant's surfaces, and gave z-scored series an ALFF.
+    """
+    if "the person's fsLR surfaces" in table.sidecar["NotComputed"].get("reho", ""):
+        return True
+    if table.measure.units != "parcel means" or "Standardised" in table.sidecar:
+        return False
+    run = read_run()
+    return is_standardised(run.series, run.kept)
 
 
 def _from_format_2(content: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -88,8 +107,8 @@ def _from_format_1(content: dict[str, Any], folder: Path) -> dict[str, Any]:
     unsteady = {"Symmetric": symmetric, "BiasedBy": ["length", "censoring", "coverage"]}
     if bands:
         about = "Attention shares out a weight of one from each parcel over the others."
-        own = {"BiasedBy": uncorrected} if symmetric else unsteady
-        measures.append(_matrix("attention", bands, about, Scale="log_ratio", **own))
+        keywords = {"BiasedBy": uncorrected} if symmetric else unsteady
+        measures.append(_matrix("attention", bands, about, Scale="log_ratio", **keywords))
     if f"{stem}_stat-attribution_relmat.h5" in content["Files"]:
         about = "Attribution is what the model made of each edge."
         measures.append(_matrix("attribution", _BANDS, about, ShapedByLabels=True, **unsteady))

@@ -7,8 +7,8 @@ import statsmodels.formula.api as smf
 
 import bids_app
 from bids_app import InputError
+from bids_app.features.api import _age_and_sex
 from bids_app.inputs.given import checked_arrays, given_run
-from bids_app.participant.analyse import _age_and_sex
 
 SERIES = np.random.default_rng(0).normal(100, 5, (200, 4))
 MOTION = np.random.default_rng(1).normal(size=200)

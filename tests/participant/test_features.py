@@ -28,9 +28,9 @@ class Spread(Feature):
     def sources(self, dataset, files):
         return [dataset.root / "factor.txt"]
 
-    def compute(self, given):
-        series = given.banded.run.series
-        factor = float((given.dataset.root / "factor.txt").read_text())
+    def compute(self, extracted, banded, context):
+        series = banded.run.series
+        factor = float((context.dataset.root / "factor.txt").read_text())
         spread = factor * series.std(axis=0) ** self.power
         values = {
             "parcels": {key: number * spread for number, key in enumerate(KEYS, 1)},
@@ -38,7 +38,7 @@ class Spread(Feature):
                 key: number * np.outer(spread, spread) for number, key in enumerate(KEYS, 1)
             },
             "series": {"first": series[:5]},
-            "image": {"mean": given.extracted.mean_image.mean},
+            "image": {"mean": extracted.mean_image.mean},
             "table": {"rows": pd.DataFrame({"word": ["NA", "b"], "number": [1.5, np.nan]})},
             "scalar": {"largest": spread.max()},
         }

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bids_app.families.boldcast.description import EXPECTED, FORECAST, FORECAST_ERROR
-from bids_app.participant.analyse import analyse, require_family
+from bids_app.features.api import analyse, require_family
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bids_app.families.psnet.description import IMAGE, MAPS, SIZES
-from bids_app.participant.analyse import analyse, require_family
+from bids_app.features.api import analyse, require_family
 
 
 @dataclass(frozen=True)

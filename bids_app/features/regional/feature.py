@@ -10,7 +10,7 @@ from markupsafe import Markup
 from nibabel.cifti2 import BrainModelAxis
 
 from bids_app.atlases.volume import Voxels, mask_indices
-from bids_app.features.base import Context, Feature, FeatureInput
+from bids_app.features.base import Feature, RunContext
 from bids_app.features.regional import description
 from bids_app.features.regional.description import (
     HIGHEST_HZ,
@@ -27,7 +27,7 @@ from bids_app.features.regional.neighbours import (
     voxel_neighbours,
 )
 from bids_app.features.regional.values import has_unit_variance, regional_values
-from bids_app.inputs.extracted import ExtractedRun, is_standardised
+from bids_app.inputs.extracted import ExtractedRun
 from bids_app.inputs.layout import Dataset
 from bids_app.inputs.listing import RunFiles
 from bids_app.measures import Output
@@ -36,6 +36,7 @@ from bids_app.signals.bands import BandedRun
 from bids_app.signals.parcels import averaging_matrix, count_members
 from bids_app.signals.passband import find_pass_band
 from bids_app.signals.spectrum import measure_spectrum
+from bids_app.store.migrations import is_regional_outdated
 from bids_app.store.stored import StoredRun
 
 _NO_VOXELS = "ReHo needs neighbouring voxels, and the input holds parcel means."
@@ -53,31 +54,23 @@ class Regional(Feature):
         return list(find_surfaces(dataset, files).values())
 
     def is_current(self, dataset: Dataset, files: RunFiles, stored: StoredRun) -> bool:
-        """Not if it lacks a mesh that is known by now, or has the ALFF of z-scored series."""
+        """Not if ReHo lacked a mesh that can be found by now."""
         if not stored.measure(description.NAME):
             return True
         table = stored.output(description.NAME)
-        reasons = table.sidecar["NotComputed"]
-        if "fsLR surfaces" in reasons.get("reho", ""):
-            is_built_in = reasons["reho"] != _NO_SURFACE  # Only 0.2.0 words it otherwise.
-            return not is_built_in and len(find_surfaces(dataset, files, anyones=True)) < 2
-        if table.measure.units != description.PARCEL_MEANS or "Standardised" in table.sidecar:
-            return True
-        run = stored.run()
-        return not is_standardised(run.series, run.kept)
+        if table.sidecar["NotComputed"].get("reho") == _NO_SURFACE:
+            return len(find_surfaces(dataset, files, anyones=True)) < 2
+        return not is_regional_outdated(table, stored.run)
 
-    def compute(self, given: FeatureInput) -> list[Output]:
-        voxels = given.extracted.voxels
-        anyones = voxels is not None and lacks_mesh(voxels.layout, {})
-        surfaces = find_surfaces(given.dataset, given.files, anyones)
-        return self.of_run(given.extracted, Context(surfaces=surfaces), given.banded)
-
-    def of_run(self, extracted: ExtractedRun, context: Context, banded: BandedRun) -> list[Output]:
-        bins = _bins(extracted, banded)
-        if extracted.voxels is None:
+    def compute(
+        self, extracted: ExtractedRun, banded: BandedRun, context: RunContext
+    ) -> list[Output]:
+        bins, voxels, surfaces = _bins(extracted, banded), extracted.voxels, {}
+        if voxels is None:
             return [_of_parcel_means(banded, bins, extracted.standardised)]
-        regressors = extracted.regressors.to_numpy(float)
-        return _of_voxels(banded, extracted.voxels, regressors, context.surfaces, bins)
+        if context.dataset and context.files:
+            surfaces = find_surfaces(context.dataset, context.files, lacks_mesh(voxels.layout, {}))
+        return _of_voxels(banded, voxels, extracted.regressors.to_numpy(float), surfaces, bins)
 
     def methods(self, outputs: Sequence[Output]) -> Methods:
         return description.methods(outputs[0])

@@ -12,7 +12,7 @@ import pandas as pd
 from markupsafe import Markup
 
 from bids_app.errors import InputError, did_you_mean
-from bids_app.features.base import Context, Feature, FeatureInput
+from bids_app.features.base import Feature, RunContext
 from bids_app.features.trials import description
 from bids_app.features.trials.betas import STANDARDISED_UNITS, Scan, TrialBetas, fit_betas
 from bids_app.features.trials.events import TRIAL_TYPE, Events, given_events, read_events
@@ -97,20 +97,25 @@ class Trials(Feature):
         records = TimingRecords(dataset, files, volumes, seconds)
         return records.timing(self.dropped_volumes, self.slice_time_ref)
 
-    def compute(self, given: FeatureInput) -> list[Output]:
-        if not _has_task(given.files):
+    def compute(
+        self, extracted: ExtractedRun, banded: BandedRun, context: RunContext
+    ) -> list[Output]:
+        dataset, files = context.dataset, context.files
+        if dataset is None or files is None:
+            if context.events is None:
+                raise InputError("The feature trials needs `events`. Give their table or its path.")
+            return self._fit(extracted, banded, context.events, context.start_time)
+        if not _has_task(files):
             return []
-        if (path := find_events(given.dataset, given.files)) is None:
-            remedy = "Add it" if given.dataset.raw else "Give the raw dataset as BIDS_DIR"
+        if (path := find_events(dataset, files)) is None:
+            remedy = "Add it" if dataset.raw else "Give the raw dataset as BIDS_DIR"
             raise InputError(
-                f"{raw_file(given.dataset, given.files, 'events.tsv')}: no such file, and the run "
+                f"{raw_file(dataset, files, 'events.tsv')}: no such file, and the run "
                 f"inherits no events. {remedy}, or leave this task out with --task-id."
             )
-        extracted, volumes = given.extracted, given.extracted.timeline.source_volumes
-        timing = self._timing(given.dataset, given.files, volumes, extracted.repetition_time)
-        outputs = self.of_run(
-            extracted, Context(events=path, start_time=timing.start_time), given.banded
-        )
+        volumes = extracted.timeline.source_volumes
+        timing = self._timing(dataset, files, volumes, extracted.repetition_time)
+        outputs = self._fit(extracted, banded, path, timing.start_time)
         placed = {
             "SourceVolumes": volumes,
             "DroppedVolumes": timing.dropped_volumes,
@@ -119,17 +124,21 @@ class Trials(Feature):
         }
         return [replace(output, sidecar={**output.sidecar, **placed}) for output in outputs]
 
-    def of_run(self, extracted: ExtractedRun, context: Context, banded: BandedRun) -> list[Output]:
-        if context.events is None:
-            raise InputError("The feature trials needs `events`. Give their table or its path.")
+    def _fit(
+        self,
+        extracted: ExtractedRun,
+        banded: BandedRun,
+        events: pd.DataFrame | str | Path,
+        start_time: float,
+    ) -> list[Output]:
         timeline, nuisance = extracted.timeline, _nuisance(extracted)
-        times = context.start_time + extracted.repetition_time * np.arange(timeline.source_volumes)
+        times = start_time + extracted.repetition_time * np.arange(timeline.source_volumes)
         kept = np.zeros(len(times), bool)
         kept[timeline.rows] = timeline.kept
         series = np.where(banded.run.covered, extracted.means.series, np.nan)
         regressors = nuisance.to_numpy(float)[timeline.kept]
         scan = Scan(times, kept, series[timeline.kept], regressors, extracted.standardised)
-        betas = fit_betas(scan, given_events(context.events, self.column), self.estimator, self.hrf)
+        betas = fit_betas(scan, given_events(events, self.column), self.estimator, self.hrf)
 
         shared = {
             "Units": betas.units,
@@ -137,7 +146,7 @@ class Trials(Feature):
             "Estimator": self.estimator,
             "HRF": self.hrf,
             "Regressors": list(nuisance.columns),
-            "FirstVolumeSeconds": context.start_time,
+            "FirstVolumeSeconds": start_time,
             "Notices": _notices(betas.events),
             **_counts(betas),
         }

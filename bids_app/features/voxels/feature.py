@@ -12,7 +12,7 @@ from scipy import sparse
 
 from bids_app.atlases.volume import mask_indices
 from bids_app.errors import InputError
-from bids_app.features.base import Context, Feature, FeatureInput
+from bids_app.features.base import Feature, RunContext
 from bids_app.inputs.extracted import ExtractedRun
 from bids_app.io.spilled import SLAB, Series, column_blocks
 from bids_app.measures import Measure, Output
@@ -110,11 +110,9 @@ _BLOCK_VALUES = 2**18
 class VoxelSeries(Feature):
     needs_voxels: ClassVar[bool] = True
 
-    def compute(self, given: FeatureInput) -> list[Output]:
-        context = Context(space=given.files.data.pairs.get("space"))
-        return self.of_run(given.extracted, context, given.banded)
-
-    def of_run(self, extracted: ExtractedRun, context: Context, banded: BandedRun) -> list[Output]:
+    def compute(
+        self, extracted: ExtractedRun, banded: BandedRun, context: RunContext
+    ) -> list[Output]:
         """Nothing for parcel series, which have no voxels."""
         if extracted.voxels is None:
             return []

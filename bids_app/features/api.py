@@ -1,37 +1,35 @@
-"""The participant level of one run."""
+"""`bids_app.analyse`: the participant level of one array or image, without writing a file."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from threadpoolctl import ThreadpoolController
 
 from bids_app.errors import InputError
-from bids_app.features.analysis import RunAnalysis, analyse_run, cached_model
-from bids_app.features.base import Context, choose_features
+from bids_app.features.analysis import RunAnalysis, analyse_run, choose_card, open_model
+from bids_app.features.base import RunContext, choose_features
 from bids_app.features.correlation import CORRELATION
 from bids_app.inputs.given import (
     checked_knees,
     checked_number,
-    denoised,
     given_people,
     given_run,
     space_of,
 )
+from bids_app.io.limits import MIN_COVERAGE
+from bids_app.io.threads import blas_threads
 from bids_app.measures import Output
-from bids_app.models.folder import CARD_FILE, DEFAULT_MODEL, NO_MODEL, find_folder, read_card
-from bids_app.models.inference import FEATURE_SETTINGS, Inference, Origin
+from bids_app.models.folder import DEFAULT_MODEL, read_card
+from bids_app.models.inference import Inference, Origin
 from bids_app.signals.bands import BandedRun
 from bids_app.signals.knees import SpectrumFit
 from bids_app.signals.run import BANDS
-from bids_app.signals.signature import scan_signature
 
-# MERGED: What `analyse` returns.
+_OLDEST_YEARS = 130
 
 
 @dataclass(frozen=True)
@@ -87,10 +85,10 @@ class Analysis:
     outputs: dict[str, Output]
 
     @classmethod
-    def of(cls, found: RunAnalysis) -> "Analysis":
-        answer = ModelAnswer.of(found.inference) if found.inference else None
-        outputs = {output.measure.name: output for output in found.outputs}
-        return cls(found.spectrum, found.banded, answer, outputs)
+    def of(cls, analysis: RunAnalysis) -> "Analysis":
+        answer = ModelAnswer.of(analysis.inference) if analysis.inference else None
+        outputs = {output.measure.name: output for output in analysis.outputs}
+        return cls(analysis.spectrum, analysis.banded, answer, outputs)
 
     @property
     def correlation(self) -> dict[str, np.ndarray]:
@@ -111,11 +109,6 @@ def _by_band(output: Output | None) -> np.ndarray | None:
     return np.stack([output.values.get(band, absent) for band in BANDS])
 
 
-# MERGED: The participant level of one run.
-
-_OLDEST_YEARS = 130
-
-
 def analyse(
     series: ArrayLike | Path,
     repetition_time: float,
@@ -124,6 +117,7 @@ def analyse(
     mask: str | Path | None = None,
     confounds: ArrayLike | None = None,
     kept: ArrayLike | None = None,
+    min_coverage: float = MIN_COVERAGE,
     knees: ArrayLike | None = None,
     features: Sequence[str] = (),
     events: pd.DataFrame | str | Path | None = None,
@@ -138,30 +132,45 @@ def analyse(
 
     Parameters
     ----------
-    series : (volumes, parcels), or the path of a table, or of a NIfTI or CIFTI run
-        A column of NaN is an uncovered parcel, and a row of NaN a censored volume. A table's
-        named columns are matched by name.
-    repetition_time
-        Seconds.
-    atlas
+    series : array of shape (volumes, parcels), DataFrame or path
+        Parcel means, or the path of a table or of a NIfTI or CIFTI run. A column of NaN is an
+        uncovered parcel, and a row of NaN a censored volume. Named columns are matched by name.
+    repetition_time : float
+        In seconds.
+    atlas : str or path, optional
         The atlas of the columns. Without one there are no coordinates, and so no score.
-    mask
-        The path of a NIfTI run's brain mask.
-    confounds : (volumes, k)
+    mask : path, optional
+        The brain mask of a NIfTI run.
+    confounds : array of shape (volumes, k), optional
         Regressors to project out. Give them here and not beforehand: the knee fit allows for them.
-    kept : (volumes,) bool
+    kept : array of shape (volumes,) of bool, optional
         False for volumes to censor; or the positions from 0 of those to keep.
-    knees
-        Two cuts in Hz, in place of the run's own.
-    features
+    min_coverage : float
+        Parcels of an image with a smaller share of their voxels in the mask become NaN.
+    knees : pair of float, optional
+        The cut-offs between the bands in Hz. By default, near the run's own knees.
+    features : sequence of str
         As `--features`. A model brings those that it needs.
-    events, start_time
-        For the feature `trials`, as in `trial_betas`.
-    model
+    events : DataFrame or path, optional
+        A BIDS events table, for the feature `trials`.
+    start_time : float
+        The time of the first volume on the events' clock, in seconds.
+    model : str or path
         A shipped model's name, the folder of a model of any family, or "none".
-    task, age, sex
-        The task's name, the age in years, and "female" or "male". They flag a run outside the
-        model's range, and some models read the last two.
+    task : str, optional
+        The task's name. It flags a run outside the model's training range.
+    age : float, optional
+        In years. It flags such a run too, and some models read it.
+    sex : {"female", "male"}, optional
+        Some models read it.
+    device : str
+        Where the model runs: "cpu", "cuda" or "cuda:N".
+
+    Returns
+    -------
+    Analysis
+        The `spectrum`, the denoised and `banded` run, its `correlation`, the model's `inference`,
+        and all `outputs` by name.
 
     Examples
     --------
@@ -175,33 +184,26 @@ def analyse(
     (18,)
     """
     cutoffs_hz, start_time = checked_knees(knees), checked_number(start_time, "start_time")
+    min_coverage = checked_number(min_coverage, "min_coverage", 0, 1)
     age, sex = _age_and_sex(age, sex)
-    task = task and task.removeprefix("task-")
-    network, needed, settings = None, [], {}
-    if str(model).lower() != NO_MODEL:
-        checksum, card = read_card(model).checksum, (find_folder(model) / CARD_FILE).read_bytes()
-        network = cached_model(str(model), checksum, device, card)
-        needed, settings = [*network.features], network.settings.get(FEATURE_SETTINGS, {})
-    asked = [features] if isinstance(features, str) else () if features is None else features
-    chosen = choose_features([*asked, *needed], settings)
+    card = choose_card(model)
+    network = open_model(model, card.checksum, device) if card else None
+    words = [features] if isinstance(features, str) else () if features is None else features
+    chosen = choose_features(words, {}, card)
     keep_voxels = any(feature.needs_voxels for feature in chosen.values())
     extracted = given_run(series, repetition_time, atlas, mask, confounds, kept, keep_voxels)
-
     space = space_of(Path(series)) if isinstance(series, str | Path) else None
-    context = Context(space=space, events=events, start_time=start_time)
-    run = denoised(extracted)
-    signature = scan_signature(run, extracted.timeline.rows.start)
-    # NumPy's idle threads spin, and would hold up PyTorch's on the same cores.
-    with _thread_pools().limit(limits=1, user_api="blas"):
-        found = analyse_run(
-            run,
+    with blas_threads(1):
+        analysis = analyse_run(
+            extracted,
+            RunContext(space, events=events, start_time=start_time),
+            chosen,
             network,
-            Origin("", task, age, "", signature, sex),
-            {name: partial(own.of_run, extracted, context) for name, own in chosen.items()},
-            regressors=extracted.regressors.to_numpy(float),
+            Origin("", task and task.removeprefix("task-"), age, "", sex=sex),
+            min_coverage=min_coverage,
             cutoffs_hz=cutoffs_hz,
         )
-    return Analysis.of(found)
+    return Analysis.of(analysis)
 
 
 def _age_and_sex(age: object, sex: object) -> tuple[float | None, str | None]:
@@ -222,8 +224,3 @@ def require_family(model: str | Path, wanted: str, result: str, made: str) -> No
             f"{model}: a model of the family {family} gives no {result}. Give one that was "
             f"{made} with --family {wanted}."
         )
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
