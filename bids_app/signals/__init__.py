@@ -1,1 +1,1 @@
-"""Parcel means, denoising, knees and bands: arrays in, arrays out."""
+"""Signal processing on arrays: parcel means, confound regression, spectra, bands, correlation."""

@@ -1,4 +1,8 @@
-"""Split parcel series into three frequency bands that sum to the input."""
+"""Decompose parcel time series into three frequency bands that sum to the input.
+
+The bands come from a cascade of two zero-phase high-pass filters. The default filter is a
+Hamming-windowed sinc (FIR) of fixed duration, so its frequency response does not depend on the TR.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,7 +13,7 @@ from scipy import fft
 from bids_app.errors import InputError
 from bids_app.signals.run import BANDS, Run
 
-# What 65 taps span at a TR of 2 s. The filter passes from stop to pass within 0.026 Hz.
+# The filter's duration: 65 taps at a TR of 2 s. Its transition band is 0.026 Hz wide.
 FIR_SECONDS = 128.0
 # Filters (volumes, parcels) series, given a cut-off in Hz and the TR in seconds.
 HighPass = Callable[[np.ndarray, float, float], np.ndarray]
@@ -17,15 +21,16 @@ HighPass = Callable[[np.ndarray, float, float], np.ndarray]
 
 @dataclass(frozen=True)
 class BandedRun:
-    """A run as a model reads it.
+    """A run decomposed into frequency bands: the input of the band-wise models.
 
     Attributes
     ----------
     run : Run
     cutoffs_hz : (float, float)
-        The two cuts, Hz.
+        The cut-off frequencies between the bands.
     bands : (3, volumes, parcels) float32
-        In `BANDS` order, z-scored per parcel over the kept volumes; zero in uncovered parcels.
+        In `BANDS` order, z-scored per parcel over the uncensored volumes; zero in uncovered
+        parcels.
     """
 
     run: Run
@@ -43,27 +48,27 @@ class BandedRun:
         return BandedRun(run, self.cutoffs_hz, _zscore(self.bands[:, start:stop], run.kept))
 
     def halves(self) -> tuple["BandedRun", "BandedRun"]:
-        """Return the first and the second half, which share the kept volumes equally."""
+        """Split the run into two halves with equally many uncensored volumes."""
         kept = np.flatnonzero(self.run.kept)
         middle = int(kept[len(kept) // 2])
         return self.window(0, middle), self.window(middle, len(self.run.kept))
 
 
 def fir(series: np.ndarray, cutoff_hz: float, repetition_time: float) -> np.ndarray:
-    """One centred pass of a windowed sinc, over the series mirrored at both ends.
+    """Zero-phase FIR high-pass of (volumes, parcels) series, with symmetric padding.
 
-    It spans 128 s, so it has one frequency response at any TR, with half the amplitude at the cut.
+    The kernel spans `FIR_SECONDS` at any TR. Its gain at the cut-off is 0.5 (-6 dB).
     """
-    reach = max(round(FIR_SECONDS / 2 / repetition_time), 1)
-    kernel = high_pass_kernel(cutoff_hz * repetition_time, 2 * reach + 1)
-    return convolve(np.pad(series, ((reach, reach), (0, 0)), "symmetric"), kernel)
+    half_width = max(round(FIR_SECONDS / 2 / repetition_time), 1)
+    kernel = high_pass_kernel(cutoff_hz * repetition_time, 2 * half_width + 1)
+    return convolve(np.pad(series, ((half_width, half_width), (0, 0)), "symmetric"), kernel)
 
 
 def band_run(run: Run, cutoffs_hz: tuple[float, float], high_pass: HighPass = fir) -> BandedRun:
     """Split a run at `cutoffs_hz` (Hz) and z-score each band."""
     series = np.where(run.covered, run.series, 0).astype(np.float64)
     series -= series.mean(axis=0)
-    # At unit scale float32 is exact enough for the filters, and no square can overflow.
+    # Scale to a peak of 1, so that float32 is precise enough and no square overflows.
     peak = np.abs(series).max(axis=0)
     series /= np.where(peak > 0, peak, 1)
     bands = split_bands(series.astype(np.float32), run.repetition_time, cutoffs_hz, high_pass)
@@ -76,7 +81,7 @@ def split_bands(
     cutoffs_hz: tuple[float, float],
     high_pass: HighPass = fir,
 ) -> np.ndarray:
-    """High-pass at the upper cut, then high-pass the remainder at the lower one.
+    """High-pass at the upper cut-off, then high-pass the remainder at the lower one.
 
     Parameters
     ----------
@@ -85,7 +90,7 @@ def split_bands(
     repetition_time : float
         Seconds.
     cutoffs_hz : (float, float)
-        The two cuts, Hz, rising and below the Nyquist frequency.
+        In ascending order, and below the Nyquist frequency.
     high_pass
         The filter.
 
@@ -105,16 +110,25 @@ def split_bands(
     bands = np.empty((len(BANDS), *series.shape), dtype)
     mean = series.mean(axis=0, dtype=np.float64).astype(dtype)
     remainder = series - mean
-    for band, cut in ((2, cutoffs_hz[1]), (1, cutoffs_hz[0])):
-        passed = high_pass(remainder, cut, repetition_time)
-        bands[band] = passed - passed.mean(axis=0)
+    for band, cutoff in ((2, cutoffs_hz[1]), (1, cutoffs_hz[0])):
+        filtered = high_pass(remainder, cutoff, repetition_time)
+        bands[band] = filtered - filtered.mean(axis=0)
         remainder -= bands[band]
     bands[0] = remainder + mean
     return bands
 
 
+def band_gains(volumes: int, repetition_time: float, cutoffs_hz: tuple[float, float]) -> np.ndarray:
+    """(3, volumes) amplitude response of each FIR band at the frequencies of the DCT-II.
+
+    The DCT diagonalises a symmetric kernel with symmetric padding, so these gains are exact.
+    """
+    flat_spectrum = fft.idct(np.ones((volumes, 1)), axis=0)
+    return fft.dct(split_bands(flat_spectrum, repetition_time, cutoffs_hz)[..., 0])
+
+
 def high_pass_kernel(cycles_per_volume: float, taps: int) -> np.ndarray:
-    """(taps,): the identity less a Hamming-windowed sinc. `taps` is odd."""
+    """(taps,) high-pass kernel: a unit impulse minus a Hamming-windowed sinc. `taps` is odd."""
     low_pass = np.sinc(2 * cycles_per_volume * (np.arange(taps) - taps // 2)) * np.hamming(taps)
     kernel = -low_pass / low_pass.sum()
     kernel[taps // 2] += 1
@@ -122,7 +136,7 @@ def high_pass_kernel(cycles_per_volume: float, taps: int) -> np.ndarray:
 
 
 def convolve(padded: np.ndarray, kernel: np.ndarray) -> np.ndarray:
-    """Convolve each column, keeping only the rows that the whole kernel covers."""
+    """FFT convolution of each column with `kernel`, in NumPy's "valid" mode."""
     size = fft.next_fast_len(len(padded), real=True)
     spectrum = fft.rfft(padded, size, axis=0)
     spectrum *= fft.rfft(kernel.astype(padded.dtype), size)[:, None]
@@ -133,15 +147,6 @@ def _zscore(bands: np.ndarray, kept: np.ndarray) -> np.ndarray:
     """Z-score (3, volumes, parcels) over the kept volumes. A constant column becomes zero."""
     weights = (kept / max(kept.sum(), 1)).astype(np.float32)
     centred = bands - (weights @ bands)[:, None]
-    deviation = np.sqrt(np.einsum("t,btp,btp->bp", weights, centred, centred))[:, None]
-    centred *= np.divide(1, deviation, out=np.zeros_like(deviation), where=deviation > 0)
+    sd = np.sqrt(np.einsum("t,btp,btp->bp", weights, centred, centred))[:, None]
+    centred *= np.divide(1, sd, out=np.zeros_like(sd), where=sd > 0)
     return centred
-
-
-def band_gains(volumes: int, repetition_time: float, cutoffs_hz: tuple[float, float]) -> np.ndarray:
-    """(3, volumes): each "fir" band's gain for the cosines of the discrete cosine transform.
-
-    A symmetric kernel over a mirrored series only scales these cosines, so the gains are exact.
-    """
-    every_cosine = fft.idct(np.ones((volumes, 1)), axis=0)
-    return fft.dct(split_bands(every_cosine, repetition_time, cutoffs_hz)[..., 0])

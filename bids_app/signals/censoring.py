@@ -1,7 +1,8 @@
-"""Band correlations of a censored run that are, on average, those of the whole run.
+"""Correct the band-limited correlations of a censored run for spectral leakage.
 
-Whatever fills a gap mixes frequencies: fast noise leaks into the slow bands and weakens their
-correlations. The mixing depends only on which volumes are missing, so it is known and is undone.
+Any imputation of censored volumes mixes frequencies: high-frequency noise leaks into the slow bands
+and biases their correlations toward zero. The imputation here is one linear operator for all
+parcels, so its mixing matrix can be computed, and inverted for smooth spectra.
 """
 
 import numpy as np
@@ -11,141 +12,174 @@ from scipy.sparse.linalg import splu
 
 from bids_app.signals.run import Run
 
-# Gaps are filled by an autoregression of this order, with a floor of white noise.
-_ORDER, _WHITE_SHARE = 4, 0.01
-# The mixing is undone for spectra that are linear between this many knots. More would add noise.
+# The order of the autoregressive (AR) model that imputes censored volumes, and the white noise
+# added to its lag-0 autocovariance for stability, as a fraction of that.
+_AR_ORDER, _WHITE_NOISE = 4, 0.01
+# The correction is exact for spectra that are piecewise linear on this many knots. More knots would
+# add variance.
 _KNOTS, _RIDGE = 6, 1e-4
-_MOST_PROBES = 256
-# Some weights are negative. Where they take this much of a variance, or give a correlation this
-# large, the estimate is mostly noise, and the one that is not unmixed stands in.
-_MOST_REMOVED, _LARGEST_R = 0.8, 0.99
+_MAX_PROBES = 256
+# Some corrected weights are negative. If they remove this fraction of a parcel's variance, or give
+# an |r| this large, the estimate is unstable and the uncorrected one is used.
+_MAX_VARIANCE_REMOVED, _MAX_R = 0.8, 0.99
 
 
 def unmixed_correlations(
     run: Run, gains: np.ndarray, common: np.ndarray | None = None
 ) -> np.ndarray:
-    """(bands, parcels, parcels) float32 correlations; zero for an uncovered parcel.
+    """(bands, parcels, parcels) float32 leakage-corrected correlations; 0 where uncovered.
 
-    With x_k the cosine transform of the filled series, the covariance of a whole run's band is
-    sum_k gain_k^2 x_k x_k'. In a censored run, weights w_k take the place of the squared gains.
+    With x_k the DCT coefficients of the imputed series, a band's covariance in an uncensored run is
+    sum_k gain_k^2 x_k x_k'. In a censored run, `unmixing_weights` replace the squared gains.
 
     Parameters
     ----------
     gains : (bands, volumes)
-        Each band's filter, as `bands.band_gains` gives it.
+        Each band's amplitude response, from `bands.band_gains`.
     common : (bands,), optional
-        The share of the mean of the standardised parcels that is taken out of each band.
+        The fraction of the global signal (the mean of the z-scored parcels) to subtract in each
+        band.
     """
     series = run.series[:, run.covered].astype(np.float64)
-    deviation = series[run.kept].std(axis=0)
-    series = (series - series[run.kept].mean(axis=0)) / np.where(deviation > 0, deviation, 1)
-    gaps = Gaps(run.kept, interpolated=series)
-    coefficients = gaps.transform(series).astype(np.float32)
+    sd = series[run.kept].std(axis=0)
+    series = (series - series[run.kept].mean(axis=0)) / np.where(sd > 0, sd, 1)
+    imputer = Gaps(run.kept, interpolated=series)
+    coefficients = imputer.transform(series).astype(np.float32)
     power = np.square(coefficients).mean(axis=1)
     matrices = np.zeros((len(gains), len(run.covered), len(run.covered)), np.float32)
-    for band, weights in enumerate(zip(*_weights(gaps, power, gains[:, 1:] ** 2), strict=True)):
-        unit = _standardise(coefficients, *weights)[0]
+    for band, weights in enumerate(
+        zip(*_dct_weights(imputer, power, gains[:, 1:] ** 2), strict=True)
+    ):
+        standardised = _standardise(coefficients, *weights)[0]
         if common is not None:
-            unit -= common[band] * unit.mean(axis=1, keepdims=True)
-        matrices[band][np.ix_(run.covered, run.covered)] = _correlate(unit, *weights)
+            standardised -= common[band] * standardised.mean(axis=1, keepdims=True)
+        matrices[band][np.ix_(run.covered, run.covered)] = _correlate(standardised, *weights)
     return matrices
 
 
 class Gaps:
-    """One linear way to fill a run's gaps, for all its parcels and for any probe.
+    """Imputes censored volumes by their conditional mean under an AR model.
 
-    The missing volumes m get their expected values given the kept ones k: Q_mm x_m = -Q_mk x_k,
-    where Q is the banded precision matrix of an autoregression fitted to the `interpolated` series.
+    Given the kept volumes k, the missing ones m solve Q_mm x_m = -Q_mk x_k. Q is the banded
+    precision matrix of the AR model, fitted to the linearly `interpolated` series by the
+    Yule-Walker equations. The same linear operator applies to every parcel and to any probe signal.
     """
 
     def __init__(self, kept: np.ndarray, interpolated: np.ndarray) -> None:
-        volumes, lags = len(kept), np.arange(_ORDER + 1)
-        lagged = np.array(
+        volumes, lags = len(kept), np.arange(_AR_ORDER + 1)
+        autocovariance = np.array(
             [np.vdot(interpolated[lag:], interpolated[: -lag or None]) for lag in lags]
         )
-        lagged[0] = lagged[0] * (1 + _WHITE_SHARE) + np.finfo(float).eps
-        taps = np.append(1, -solve_toeplitz(lagged[:-1], lagged[1:]))
-        whitening = sparse.diags_array(taps, offsets=-lags, shape=(volumes + _ORDER, volumes))
+        autocovariance[0] = autocovariance[0] * (1 + _WHITE_NOISE) + np.finfo(float).eps
+        taps = np.append(1, -solve_toeplitz(autocovariance[:-1], autocovariance[1:]))
+        whitening = sparse.diags_array(taps, offsets=-lags, shape=(volumes + _AR_ORDER, volumes))
         self._kept = kept
         self._rows = (whitening.T @ whitening).tocsr()[~kept]
         self._solver = splu(self._rows[:, ~kept].tocsc())
 
     def fill(self, series: np.ndarray) -> np.ndarray:
-        """(volumes, columns) about the mean of the kept volumes, with the others filled in."""
+        """Centre (volumes, columns) series on their kept volumes, and impute the others."""
         filled = series - series[self._kept].mean(axis=0)
         filled[~self._kept] = 0
         filled[~self._kept] = -self._solver.solve(self._rows @ filled)
         return filled
 
     def transform(self, series: np.ndarray) -> np.ndarray:
-        """(volumes - 1, columns): the cosine transform of the filled series, without 0 Hz."""
+        """(volumes - 1, columns) DCT coefficients of the imputed series, without 0 Hz."""
         return fft.dct(self.fill(series), axis=0, norm="ortho", overwrite_x=True)[1:]
 
 
-def _weights(gaps: Gaps, power: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`unmixing_weights` for the cosine transform, from passing cosines through the filling.
+def _dct_weights(
+    imputer: Gaps, power: np.ndarray, squared_gains: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`unmixing_weights` in the DCT basis, with the mixing measured by imputing cosines.
 
-    In a long run, neighbours share one probe with random signs, so that no volumes x volumes
-    matrix is needed.
+    In a long run, neighbouring frequencies share one probe with random signs, which avoids a
+    volumes x volumes matrix.
     """
-    count = len(power)
-    pool = probe_pools(count)
-    probes = np.zeros((count + 1, pool[-1] + 1))
-    probes[np.arange(1, count + 1), pool] = np.random.default_rng(0).choice([-1, 1], count)
-    mixing = gaps.transform(fft.idct(probes, axis=0, norm="ortho", overwrite_x=True)) ** 2
-    return unmixing_weights(mixing, power, wanted)
+    n_frequencies = len(power)
+    pool = probe_pools(n_frequencies)
+    probes = np.zeros((n_frequencies + 1, pool[-1] + 1))
+    probes[np.arange(1, n_frequencies + 1), pool] = np.random.default_rng(0).choice(
+        [-1, 1], n_frequencies
+    )
+    mixing = imputer.transform(fft.idct(probes, axis=0, norm="ortho", overwrite_x=True)) ** 2
+    return unmixing_weights(mixing, power, squared_gains)
 
 
 def probe_pools(frequencies: int) -> np.ndarray:
-    """(frequencies,): the probe that stands for each."""
-    return np.arange(frequencies) * min(_MOST_PROBES, frequencies) // frequencies
+    """(frequencies,) index of the probe signal that carries each frequency."""
+    return np.arange(frequencies) * min(_MAX_PROBES, frequencies) // frequencies
 
 
 def unmixing_weights(
-    mixing: np.ndarray, power: np.ndarray, wanted: np.ndarray
+    mixing: np.ndarray, power: np.ndarray, squared_gains: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """(bands, frequencies) weights that undo the mixing, and the `wanted` ones on their scale.
+    """Spectral weights that undo the leakage between frequencies.
 
-    Power s_l at frequency l of the true series shows as M_kl s_l at frequency k of the filled one.
-    The weights satisfy w' M s = wanted' s for every smooth spectrum s. Among all that do, they
-    minimise sum_k (w_k - wanted_k)^2 power_k^2, the noise that the correction adds.
+    Power s_l at frequency l of the complete series appears as M_kl s_l at frequency k of the
+    imputed one. The weights w satisfy w' M s = g' s for every smooth spectrum s, where g is a
+    band's squared gain. Among all such w, they minimise the added variance, sum_k (w_k - g_k)^2
+    power_k^2.
 
-    `mixing` is M with its columns summed over `probe_pools`, and `power` is the typical one seen.
+    Parameters
+    ----------
+    mixing : (frequencies, probes)
+        M, with its columns summed within `probe_pools`.
+    power : (frequencies,)
+        The observed power, averaged over parcels.
+    squared_gains : (bands, frequencies)
+
+    Returns
+    -------
+    corrected, uncorrected : (bands, frequencies) float32
+        The weights w, and the squared gains rescaled to the same expected band power.
     """
     pool = probe_pools(len(power))
-    place = np.sqrt(np.linspace(0, 1, pool[-1] + 1)) * (_KNOTS - 1)
-    hats = np.maximum(1 - np.abs(place[:, None] - np.arange(_KNOTS)), 0)
+    knot_position = np.sqrt(np.linspace(0, 1, pool[-1] + 1)) * (_KNOTS - 1)
+    hat_basis = np.maximum(1 - np.abs(knot_position[:, None] - np.arange(_KNOTS)), 0)
     tiny = np.finfo(np.float32).eps
-    smooth = hats @ (power @ hats[pool] / (hats[pool].sum(axis=0) + tiny)) + tiny
-    spectra = hats * smooth[:, None]
+    smooth_power = (
+        hat_basis @ (power @ hat_basis[pool] / (hat_basis[pool].sum(axis=0) + tiny)) + tiny
+    )
+    spectra = hat_basis * smooth_power[:, None]
 
-    response, target = mixing @ spectra, wanted @ spectra[pool]
-    plain = wanted * (target.sum(axis=1) / (wanted @ response).sum(axis=1))[:, None]
-    directions = response / smooth[pool, None] ** 2
+    response, target = mixing @ spectra, squared_gains @ spectra[pool]
+    uncorrected = (
+        squared_gains * (target.sum(axis=1) / (squared_gains @ response).sum(axis=1))[:, None]
+    )
+    directions = response / smooth_power[pool, None] ** 2
     gram = response.T @ directions
     gram += _RIDGE * np.trace(gram) / _KNOTS * np.eye(_KNOTS)
-    unmixed = plain + (directions @ np.linalg.solve(gram, (target - plain @ response).T)).T
-    return unmixed.astype(np.float32), plain.astype(np.float32)
+    corrected = (
+        uncorrected + (directions @ np.linalg.solve(gram, (target - uncorrected @ response).T)).T
+    )
+    return corrected.astype(np.float32), uncorrected.astype(np.float32)
 
 
 def _standardise(
-    coefficients: np.ndarray, unmixed: np.ndarray, plain: np.ndarray
+    coefficients: np.ndarray, corrected: np.ndarray, uncorrected: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """(frequencies, parcels) of unit variance, and (parcels,) bool: whose could be unmixed."""
-    variance, plain_variance = np.stack([unmixed, plain]) @ np.square(coefficients)
-    sound = variance > (1 - _MOST_REMOVED) * plain_variance
-    deviation = np.sqrt(np.where(sound, variance, plain_variance))
-    return coefficients / np.where(deviation > 0, deviation, 1), sound
+    """Scale (frequencies, parcels) to unit band variance; flag where the correction is stable."""
+    variance, uncorrected_variance = np.stack([corrected, uncorrected]) @ np.square(coefficients)
+    stable = variance > (1 - _MAX_VARIANCE_REMOVED) * uncorrected_variance
+    sd = np.sqrt(np.where(stable, variance, uncorrected_variance))
+    return coefficients / np.where(sd > 0, sd, 1), stable
 
 
-def _correlate(coefficients: np.ndarray, unmixed: np.ndarray, plain: np.ndarray) -> np.ndarray:
-    unit, sound = _standardise(coefficients, unmixed, plain)
-    r = (unit.T * unmixed) @ unit
+def _correlate(
+    coefficients: np.ndarray, corrected: np.ndarray, uncorrected: np.ndarray
+) -> np.ndarray:
+    """Weighted correlations, which fall back to the uncorrected weights where unstable."""
+    standardised, stable = _standardise(coefficients, corrected, uncorrected)
+    r = (standardised.T * corrected) @ standardised
     r = (r + r.T) / 2
-    unsound = ~(sound[:, None] & sound) | (np.abs(r) > _LARGEST_R)
-    np.fill_diagonal(unsound, False)
-    if unsound.any():
-        filtered = _standardise(coefficients, plain, plain)[0] * np.sqrt(plain)[:, None]
-        r[unsound] = (filtered.T @ filtered)[unsound]
+    unstable = ~(stable[:, None] & stable) | (np.abs(r) > _MAX_R)
+    np.fill_diagonal(unstable, False)
+    if unstable.any():
+        filtered = (
+            _standardise(coefficients, uncorrected, uncorrected)[0] * np.sqrt(uncorrected)[:, None]
+        )
+        r[unstable] = (filtered.T @ filtered)[unstable]
     np.fill_diagonal(r, 1)
     return r.clip(-1, 1)

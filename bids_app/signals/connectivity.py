@@ -1,4 +1,4 @@
-"""Correlation matrices, and how well two matrices agree."""
+"""Functional connectivity as Pearson correlation, and the similarity of two matrices or maps."""
 
 import numpy as np
 
@@ -8,9 +8,10 @@ from bids_app.signals.run import BANDS
 
 
 def correlations(banded: BandedRun) -> dict[str, np.ndarray]:
-    """(parcels, parcels) float32 Pearson correlation, by "fir" band and broadband.
+    """(parcels, parcels) float32 Pearson correlation in each FIR band, and broadband.
 
-    Censored volumes are left out, and the bands are corrected for the mixing that gaps cause.
+    Censored volumes are excluded, and the bands are corrected for the spectral leakage that they
+    cause.
     """
     run = banded.run
     if run.kept.all():
@@ -23,8 +24,17 @@ def correlations(banded: BandedRun) -> dict[str, np.ndarray]:
     return dict(zip(BANDS, by_band, strict=True)) | {"broadband": broadband}
 
 
+def correlate_columns(series: np.ndarray, covered: np.ndarray) -> np.ndarray:
+    """(parcels, parcels) float32 Pearson's r of (rows, parcels); NaN where not `covered`."""
+    centred = series - series.mean(axis=0, dtype=np.float64)
+    norms = np.linalg.norm(centred, axis=0)
+    unit = centred / np.where(covered & (norms > 0), norms, np.nan)
+    matrix = (unit.T @ unit).astype(np.float32)
+    return matrix.clip(-1, 1, out=matrix)
+
+
 def agreement(first: np.ndarray, second: np.ndarray) -> float | None:
-    """Correlation between the off-diagonal entries that two matrices share, if it is defined."""
+    """Pearson's r between two matrices' finite off-diagonal entries; None if undefined."""
     r = map_correlation(_off_diagonal(first), _off_diagonal(second))
     return None if np.isnan(r) else r
 
@@ -35,7 +45,7 @@ def _off_diagonal(matrix: np.ndarray) -> np.ndarray:
 
 
 def map_correlation(first: np.ndarray, second: np.ndarray) -> float:
-    """Pearson's r over the values that both have; NaN if there is nothing to correlate."""
+    """Pearson's r over the pairwise complete values; NaN if undefined."""
     pair = shared_values(first, second)
     if pair is None:
         return np.nan
@@ -44,17 +54,8 @@ def map_correlation(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def shared_values(first: np.ndarray, second: np.ndarray) -> np.ndarray | None:
-    """(2, values) that are finite in both, or None if they are too few or constant."""
+    """The (2, n) pairwise complete values; None if n < 3 or either row is constant."""
     finite = np.isfinite(first) & np.isfinite(second)
     both = (first.ravel(), second.ravel()) if finite.all() else (first[finite], second[finite])
     pair = np.stack(both)
     return pair if pair.shape[1] > 2 and np.ptp(pair, axis=1).all() else None
-
-
-def correlate_columns(series: np.ndarray, covered: np.ndarray) -> np.ndarray:
-    """(parcels, parcels) float32 from (rows, parcels); NaN where not `covered`."""
-    centred = series - series.mean(axis=0, dtype=np.float64)
-    lengths = np.linalg.norm(centred, axis=0)
-    unit = centred / np.where(covered & (lengths > 0), lengths, np.nan)
-    matrix = (unit.T @ unit).astype(np.float32)
-    return matrix.clip(-1, 1, out=matrix)

@@ -1,4 +1,4 @@
-"""Projecting nuisance regressors out of parcel series, and censoring."""
+"""Denoising: confound regression of parcel time series, and interpolation of censored volumes."""
 
 from dataclasses import replace
 
@@ -7,6 +7,7 @@ import numpy as np
 from bids_app.errors import InputError
 from bids_app.signals.parcels import ParcelMeans, drop_uncovered
 
+# A run needs this many more uncensored volumes than it has independent regressors.
 MIN_FREE_VOLUMES = 10
 DRIFT_PERIOD_SECONDS = 128
 
@@ -14,17 +15,21 @@ DRIFT_PERIOD_SECONDS = 128
 def clean_means(
     means: ParcelMeans, regressors: np.ndarray, kept: np.ndarray, min_coverage: float
 ) -> ParcelMeans:
-    """The float32 series that every later step reads: denoised, NaN where uncovered."""
+    """Regress out the confounds and set uncovered parcels to NaN, giving float32 series.
+
+    This is the denoising step of the participant level. Every feature and model reads its result.
+    """
     series = denoise(means.series, regressors, kept) if regressors.size else means.series
     cleaned = drop_uncovered(replace(means, series=series), kept, min_coverage)
     return replace(cleaned, series=cleaned.series.astype(np.float32))
 
 
 def denoise(series: np.ndarray, regressors: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """Residuals of (volumes, parcels) series on (volumes, k) regressors, each with its mean kept.
+    """OLS residuals of (volumes, parcels) series on (volumes, k) regressors, plus the mean.
 
-    The fit is in float64, on the kept volumes alone and by the regressors' rank, so constant or
-    collinear regressors do no harm. Censored volumes are then interpolated.
+    With Q an orthonormal basis of the centred regressors, y becomes y - Q Q' (y - mean(y)). The fit
+    is in float64 and on the `kept` volumes only. Constant or collinear regressors drop out of Q.
+    Censored volumes are then interpolated linearly.
     """
     basis = orthonormal_basis(regressors[kept])
     needed = basis.shape[1] + MIN_FREE_VOLUMES
@@ -42,21 +47,23 @@ def denoise(series: np.ndarray, regressors: np.ndarray, kept: np.ndarray) -> np.
     return cleaned if kept.all() else interpolate_censored(cleaned, kept)
 
 
-def fill_first_row(regressors: np.ndarray) -> np.ndarray:
-    """A derivative has no first value; it takes the second, as in nilearn."""
-    filled = regressors.copy()
-    filled[:1] = np.where(np.isnan(filled[:1]), filled[:2][-1:], filled[:1])
-    return filled
+def orthonormal_basis(regressors: np.ndarray) -> np.ndarray:
+    """(volumes, rank) orthonormal basis of the centred (volumes, k) regressors, by SVD."""
+    varying = regressors[:, np.ptp(regressors, axis=0) > 0].astype(np.float64)
+    centred = varying - varying.mean(axis=0)
+    vectors, singular_values, _ = np.linalg.svd(centred / centred.std(axis=0), full_matrices=False)
+    tolerance = singular_values.max(initial=0) * max(centred.shape) * np.finfo(np.float64).eps
+    return vectors[:, singular_values > tolerance]
 
 
 def interpolate_censored(series: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """Fill censored volumes linearly from their kept neighbours. The ends must be kept."""
-    known, missing = np.flatnonzero(kept), np.flatnonzero(~kept)
-    following = np.searchsorted(known, missing)
-    before, after = known[following - 1], known[following]
-    share = ((missing - before) / (after - before))[:, None]
+    """Interpolate censored volumes linearly. The first and last volumes must be kept."""
+    observed, missing = np.flatnonzero(kept), np.flatnonzero(~kept)
+    following = np.searchsorted(observed, missing)
+    before, after = observed[following - 1], observed[following]
+    weight = ((missing - before) / (after - before))[:, None]
     filled = series.copy()
-    filled[missing] = (1 - share) * series[before] + share * series[after]
+    filled[missing] = (1 - weight) * series[before] + weight * series[after]
     return filled
 
 
@@ -71,18 +78,16 @@ def kept_span(kept: np.ndarray) -> slice:
     return slice(known[0], known[-1] + 1)
 
 
+def fill_first_row(regressors: np.ndarray) -> np.ndarray:
+    """Replace NaN in the first row, which derivatives have, by the second row, as nilearn does."""
+    filled = regressors.copy()
+    filled[:1] = np.where(np.isnan(filled[:1]), filled[:2][-1:], filled[:1])
+    return filled
+
+
 def cosine_drifts(
     volumes: int, repetition_time: float, period: float = DRIFT_PERIOD_SECONDS
 ) -> np.ndarray:
-    """(volumes, k) discrete cosines slower than `period` seconds, without the constant."""
+    """(volumes, k) DCT drift regressors with periods of at least `period` s, and no constant."""
     orders = np.arange(1, int(2 * volumes * repetition_time / period) + 1)
     return np.cos(np.pi * np.outer(np.arange(volumes) + 0.5, orders) / volumes)
-
-
-def orthonormal_basis(regressors: np.ndarray) -> np.ndarray:
-    """(volumes, rank): a basis of the centred (volumes, k) regressors."""
-    varying = regressors[:, np.ptp(regressors, axis=0) > 0].astype(np.float64)
-    centred = varying - varying.mean(axis=0)
-    vectors, strengths, _ = np.linalg.svd(centred / centred.std(axis=0), full_matrices=False)
-    tolerance = strengths.max(initial=0) * max(centred.shape) * np.finfo(np.float64).eps
-    return vectors[:, strengths > tolerance]

@@ -1,119 +1,48 @@
-"""Fit a run's spectrum, report the knees that it supports, and choose where to cut."""
+"""Estimate the knee frequencies of a run's power spectrum, and choose the bands' cut-offs.
+
+A knee is a frequency at which the log-log slope of the spectrum changes. `fit_spectrum` estimates
+up to two with the models of `curves`, allowing for confound regression and earlier filters.
+`choose_cutoffs` shrinks them toward the cohort's, giving the cut-offs between the three bands.
+"""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bids_app.errors import InputError
-from bids_app.signals.curves import Bounds, Fit, Shape, Target, curve, fit_smooth, fit_spline
-from bids_app.signals.passband import below_breathing, find_pass_band
+from bids_app.signals.curves import MIN_RATIO, ObservedSpectrum, curve, select_knees
+from bids_app.signals.passband import find_pass_band, respiration_onset
 from bids_app.signals.run import BANDS, Run
 from bids_app.signals.spectrum import measure_spectrum
 
-# MERGED: Decide which knees a spectrum supports, by fitting curves with and without them.
-
-# Gains in chi-squared that a knee needs: over the same curve without it, and, for the second, over
-# one knee of free steepness. A plain power law that gains POWER_LAW_GAIN rules the first knee out.
-KNEE_GAIN = 6.5
-STEEPNESS_GAIN = 1.5
-POWER_LAW_GAIN = 4.0
-# A knee known less well than this (standard error of its logarithm) is not reported.
-MAX_ERROR = 0.6
-# Two knees closer than this ratio are one.
-MIN_RATIO = 1.3
-# Above this, Hz, breathing and pulse shape a spectrum, and no knee is sought.
-HIGHEST_KNEE = 0.25
-# The furthest that the slope may steepen and flatten at the second knee.
-BENDS = (-3.0, 2.5)
-# Flattened by more than this, the spectrum climbs again: that is breathing's flank, not a knee.
-MAX_FLATTENING = 2.2
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """Both curves, and each supported knee as (Hz, standard error of its logarithm)."""
-
-    lorentzian: Shape
-    spline: Shape
-    first: tuple[float, float] | None
-    second: tuple[float, float] | None
-
-
-def weigh_evidence(target: Target, lowest: float, highest: float) -> Evidence:
-    """Fit the curves to `target`, whose fitted pools reach from `lowest` to `highest` Hz."""
-    low, high = np.log(lowest), np.log(highest)
-    top = min(high - 0.2, np.log(HIGHEST_KNEE))
-    bounds: Bounds = {"log_first": (low - 2, high + 1), "floor": (0, 5)}
-    lorentzian = fit_smooth(target, Shape(np.log(0.05), floor=0.05), bounds)
-
-    bottom = min(max(lorentzian.shape.log_first, low + 0.3), top - 0.5)
-    splines = [
-        fit_spline(
-            target,
-            lorentzian.shape._replace(log_second=(bottom + top) / 2, bend=bend / 4),
-            bounds | {"log_second": (bottom, top), "bend": (min(bend, 0), max(bend, 0))},
-        )
-        for bend in BENDS
-    ]
-    spline = min(splines, key=lambda fit: fit.misfit)
-    # Real spectra have bumps that no curve here follows. They count as noise.
-    scatter = max(1, spline.misfit / (len(target.weights) - 1 - len(spline.variances)))
-
-    def gain(fit: Fit, over: Fit) -> float:
-        return (over.misfit - fit.misfit) / scatter
-
-    def knee(fit: Fit, name: str, start: float, stop: float) -> tuple[float, float] | None:
-        position, error = getattr(fit.shape, name), np.sqrt(scatter * fit.variances[name])
-        known = start < position < stop and error < MAX_ERROR
-        return (float(np.exp(position)), float(error)) if known else None
-
-    second = None
-    if gain(spline, lorentzian) > KNEE_GAIN and spline.shape.bend < MAX_FLATTENING:
-        # One knee of another steepness must not be mistaken for two.
-        single = fit_smooth(target, lorentzian.shape, bounds | {"steepness": (0.3, 4)})
-        if gain(spline, single) > STEEPNESS_GAIN:
-            start = max(bottom, spline.shape.log_first + np.log(MIN_RATIO))
-            second = knee(spline, "log_second", start + 0.01, top - 0.01)
-
-    best = spline if second else lorentzian
-    flat = fit_smooth(target, Shape(high + 10), {"floor": (0, 1)})
-    power_law = fit_smooth(target, Shape(low - 10, steepness=1), {"steepness": (0, 4)})
-    first = None
-    if gain(best, flat) > KNEE_GAIN and gain(power_law, best) < POWER_LAW_GAIN:
-        first = knee(best, "log_first", low, top)
-    return Evidence(lorentzian.shape, spline.shape, first, second if first else None)
-
-
-# MERGED: Fit a run's spectrum, report the knees that it supports, and choose where to cut.
-
-# Hz. Those of ABIDE I, for a run or a cohort that no model gives its own.
+# Hz. The knees of ABIDE I, used where no model supplies its training cohort's.
 USUAL_KNEES = (0.055, 0.111)
 BINS_PER_BAND = 3
-# Hz. Below this, drifts and their removal decide the power.
+# Hz. Below this, the power is dominated by drifts and their removal.
 LOWEST_FITTED = 0.01
-# A frequency is fitted if denoising and filtering left this share of its power.
+# A frequency is fitted if denoising and filtering left this fraction of its power.
 MIN_RETAINED = 0.1
 MIN_FITTED_POOLS = 10
-# A first or second knee with this standard error of its logarithm is drawn halfway to the cohort's.
-PERSONAL_SPREAD = (0.2, 0.1)
-# The cohort's upper cut is kept under this share of the highest frequency with signal.
+# The prior SD of each knee's logarithm around the cohort's.
+_PRIOR_SD = (0.2, 0.1)
+# The cohort's upper cut-off is capped at this fraction of the pass band's upper edge.
 COHORT_HEADROOM = 0.75
 
 
 @dataclass(frozen=True)
 class Knees:
-    """What a run's own spectrum says about where to cut it.
+    """The estimated knees of a run's spectrum, and the frequency range that has signal.
 
     Attributes
     ----------
     first, second : float or None
-        Hz; None where the spectrum supports no such knee.
+        Hz; None where the spectrum does not support that knee.
     first_error, second_error : float or None
         Standard error of the knee's natural logarithm.
     lowest, highest : float
-        The range that holds signal, Hz: what drift removal, a band-pass and the TR have left.
+        The pass band in Hz, as limited by drift removal, temporal filtering and the TR.
     resolution : float
-        Hz a frequency bin.
+        The width of a frequency bin, in Hz.
     """
 
     first: float | None
@@ -134,11 +63,11 @@ class SpectrumFit:
     frequencies, power : (bins,)
         Hz, and the mean periodogram of the z-scored parcels (1 for white noise).
     lorentzian, spline : (bins,)
-        The curves as denoising leaves them, to be drawn over `power`; NaN where not fitted.
+        Each model's expectation of `power`, after denoising; NaN where not fitted.
     restored : (bins,)
-        `power` with the loss to denoising and filtering undone; NaN where too little was left.
+        `power` corrected for attenuation by denoising and filtering; NaN where not fitted.
     lorentzian_r2, spline_r2 : float or None
-        Share of the variance of log power that each curve explains.
+        Fraction of the variance of log power that each curve explains.
     knees : Knees
     """
 
@@ -176,8 +105,8 @@ def fit_spectrum(
     regressors : (volumes, k), optional
         What denoising projected out of the kept volumes of `run.series`.
     pass_band : (low, high), optional
-        Cut-offs in Hz of a filter that the series have been through; either may be None.
-        A filter is also found from the data.
+        Cut-offs in Hz of a filter that was already applied; either may be None.
+        Such a filter is also detected from the spectrum.
     """
     needed = 2 * (len(BANDS) * BINS_PER_BAND + 2)
     if run.kept.sum() < needed:
@@ -197,7 +126,7 @@ def fit_spectrum(
     # Near its cut-offs a filter rings, and its gain is known least well.
     fitted = (
         (spectrum.frequencies >= max(LOWEST_FITTED, 1.5 * band.lowest))
-        & (spectrum.frequencies <= min(band.highest - resolution, below_breathing(spectrum)))
+        & (spectrum.frequencies <= min(band.highest - resolution, respiration_onset(spectrum)))
         & (spectrum.retained > MIN_RETAINED)
     )
     if fitted.sum() < MIN_FITTED_POOLS:
@@ -206,27 +135,27 @@ def fit_spectrum(
         return SpectrumFit(frequencies, power, absent, absent, absent, None, None, knees)
 
     variance = spectrum.variance[fitted]
-    # The logarithm of a noisy mean falls short by half its variance.
+    # Correct the bias of the logarithm: E[log x] is about log E[x] - Var[log x] / 2.
     log_power = np.log(spectrum.power[fitted]) + np.minimum(variance, 1) / 2
-    target = Target(
+    observed = ObservedSpectrum(
         np.log(spectrum.frequencies), spectrum.transfer[fitted], log_power, variance**-0.5
     )
-    evidence = weigh_evidence(target, *spectrum.frequencies[fitted][[0, -1]])
-    first, first_error = evidence.first or (None, None)
-    second, second_error = evidence.second or (None, None)
+    selection = select_knees(observed, *spectrum.frequencies[fitted][[0, -1]])
+    first, first_error = selection.first or (None, None)
+    second, second_error = selection.second or (None, None)
 
     def on_bins(values: np.ndarray) -> np.ndarray:
         return np.interp(frequencies, spectrum.frequencies[fitted], values, np.nan, np.nan)
 
-    lorentzian = on_bins(target.expected(evidence.lorentzian))
-    spline = on_bins(target.expected(evidence.spline))
-    untouched = curve(target.log_frequencies, evidence.spline)[0]
+    lorentzian = on_bins(observed.expected(selection.lorentzian))
+    spline = on_bins(observed.expected(selection.spline))
+    before_denoising = curve(observed.log_frequencies, selection.spline)[0]
     return SpectrumFit(
         frequencies=frequencies,
         power=power,
         lorentzian=lorentzian,
         spline=spline,
-        restored=power * on_bins(untouched[fitted] / (target.transfer @ untouched)),
+        restored=power * on_bins(before_denoising[fitted] / (observed.transfer @ before_denoising)),
         lorentzian_r2=_r_squared(power, lorentzian),
         spline_r2=_r_squared(power, spline),
         knees=Knees(first, second, first_error, second_error, *usable),
@@ -235,17 +164,18 @@ def fit_spectrum(
 
 def _r_squared(power: np.ndarray, fitted: np.ndarray) -> float | None:
     observed, expected = np.log([power, fitted])[:, np.isfinite(fitted)]
-    spread = observed.var()
-    return float(1 - np.mean((observed - expected) ** 2) / spread) if spread > 1e-12 else None
+    variance = observed.var()
+    return float(1 - np.mean((observed - expected) ** 2) / variance) if variance > 1e-12 else None
 
 
 def choose_cutoffs(knees: Knees, cohort: tuple[float, float]) -> tuple[float, float]:
-    """Return the two cuts in Hz: the run's knees, drawn toward `cohort` by their uncertainty.
+    """The two cut-offs in Hz: the run's knees, shrunk toward the `cohort`'s.
 
-    Where a low-pass or a long TR leaves no room for the cohort's values, both are scaled down
-    alike. Each band keeps three or more frequency bins of the range that holds signal.
+    If the cohort's upper cut-off is too near the pass band's edge, after a low-pass or at a long
+    TR, both are first scaled down by one factor. Each band keeps at least `BINS_PER_BAND` frequency
+    bins.
     """
-    # The hundredth keeps a cut from falling on the very bin that a band needs.
+    # The 0.01 keeps a cut-off from falling exactly on a bin that a band needs.
     width = (BINS_PER_BAND + 0.01) * knees.resolution
     if knees.highest - knees.lowest < len(BANDS) * width:
         raise InputError(
@@ -253,22 +183,23 @@ def choose_cutoffs(knees: Knees, cohort: tuple[float, float]) -> tuple[float, fl
             f"{knees.resolution:.3g} Hz: too few for three bands of {BINS_PER_BAND} steps each. "
             "Use a longer run, or series that were filtered less narrowly."
         )
-    squeeze = min(1, COHORT_HEADROOM * knees.highest / cohort[1])
-    first = _draw_toward(cohort[0] * squeeze, knees.first, knees.first_error, PERSONAL_SPREAD[0])
-    second = _draw_toward(cohort[1] * squeeze, knees.second, knees.second_error, PERSONAL_SPREAD[1])
+    scale = min(1, COHORT_HEADROOM * knees.highest / cohort[1])
+    first = _shrink(cohort[0] * scale, knees.first, knees.first_error, _PRIOR_SD[0])
+    second = _shrink(cohort[1] * scale, knees.second, knees.second_error, _PRIOR_SD[1])
     second = float(np.clip(second, knees.lowest + 2 * width, knees.highest - width))
     first = min(first, second / MIN_RATIO)
     return float(np.clip(first, knees.lowest + width, second - width)), second
 
 
-def _draw_toward(centre: float, knee: float | None, error: float | None, spread: float) -> float:
-    if knee is None or error is None:
-        return centre
-    return centre * (knee / centre) ** (spread**2 / (spread**2 + error**2))
+def _shrink(prior: float, knee: float | None, se: float | None, prior_sd: float) -> float:
+    """The posterior mean on the log scale, for a normal prior and a normal likelihood."""
+    if knee is None or se is None:
+        return prior
+    return prior * (knee / prior) ** (prior_sd**2 / (prior_sd**2 + se**2))
 
 
 def check_cutoffs(knees: Knees, cutoffs_hz: tuple[float, float]) -> None:
-    """Refuse cuts that leave a band fewer than three bins of the range that holds signal."""
+    """Raise if the cut-offs leave a band fewer than `BINS_PER_BAND` bins of the pass band."""
     widths = np.diff([knees.lowest, *cutoffs_hz, knees.highest])
     if not (widths >= BINS_PER_BAND * knees.resolution).all():
         raise InputError(

@@ -1,4 +1,8 @@
-"""Parcel means and centroids of a label image."""
+"""Average voxels or grayordinates within parcels, streaming over a run, and track coverage.
+
+Throughout, `columns` gives each voxel's parcel as its column in the (volumes, parcels) result, or
+-1 for a voxel in no parcel.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -9,32 +13,19 @@ from scipy import sparse
 
 @dataclass(frozen=True)
 class ParcelMeans:
-    """(volumes, parcels) float64 means, NaN without a voxel, and (parcels,) covered fractions.
+    """The mean time series of each parcel, and how much of the parcel was measured.
 
-    A fraction is NaN where the tool that made the series does not tell it.
+    Attributes
+    ----------
+    series : (volumes, parcels) float64
+        NaN for a parcel without voxels.
+    coverage : (parcels,)
+        The fraction of each parcel's voxels with signal; NaN if another tool made the series and
+        does not report it.
     """
 
     series: np.ndarray
     coverage: np.ndarray
-
-
-def columns_of(labels: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    """For each label its position in `ids`, or -1."""
-    order = np.argsort(ids)
-    nearest = order[np.searchsorted(ids, labels, sorter=order).clip(max=len(ids) - 1)]
-    return np.where(ids[nearest] == labels, nearest, -1)
-
-
-def count_members(columns: np.ndarray, parcels: int) -> np.ndarray:
-    """(parcels,) how many voxels each parcel has."""
-    return np.bincount(columns[columns >= 0], minlength=parcels)
-
-
-def averaging_matrix(columns: np.ndarray, parcels: int) -> sparse.csr_array:
-    """(parcels, voxels) matrix that takes means; a voxel in column -1 gets no weight."""
-    voxels = np.flatnonzero(columns >= 0)
-    weights = 1 / count_members(columns, parcels)[columns[voxels]]
-    return sparse.csr_array((weights, (columns[voxels], voxels)), shape=(parcels, len(columns)))
 
 
 def volume_means(
@@ -53,21 +44,21 @@ def volume_means(
         The voxels that each parcel would have with nothing masked or cut off.
     """
     voxels = np.flatnonzero(columns >= 0)
-    # In the order of their parcels, so that each sum is over one stretch. int16 sorts fastest.
+    # Sort voxels by parcel, so that each sum is over a contiguous slice. int16 sorts fastest.
     voxels = voxels[np.argsort(columns[voxels].astype(np.int16), kind="stable")]
     counts = count_members(columns[voxels], len(sizes))
     present = counts > 0
     starts = (np.cumsum(counts) - counts)[present]
-    broken = np.zeros(len(voxels), bool)
+    non_finite = np.zeros(len(voxels), bool)
     sums = []
     for volume in volumes():
-        values = volume.take(voxels, mode="wrap")  # The mode that checks no bounds.
+        values = volume.take(voxels, mode="wrap")  # "wrap" skips the bounds check.
         sums.append(np.add.reduceat(values.astype(np.float64), starts))
         if not np.isfinite(sums[-1]).all():
-            broken |= ~np.isfinite(values)
-    if broken.any():
+            non_finite |= ~np.isfinite(values)
+    if non_finite.any():
         columns = columns.copy()
-        columns[voxels[broken]] = -1
+        columns[voxels[non_finite]] = -1
         return volume_means(volumes, columns, sizes)
     series = np.empty((len(sums), len(sizes)))
     series[:, present] = np.array(sums) / counts[present]
@@ -96,24 +87,46 @@ def block_means(
     return _with_coverage(totals.T / np.maximum(counts, 1), counts, sizes)
 
 
+def _with_coverage(series: np.ndarray, counts: np.ndarray, sizes: np.ndarray) -> ParcelMeans:
+    series[:, counts == 0] = np.nan
+    return ParcelMeans(series, counts / np.maximum(sizes, 1))
+
+
+def drop_uncovered(means: ParcelMeans, kept: np.ndarray, min_coverage: float) -> ParcelMeans:
+    """Set to NaN the parcels below `min_coverage`, and those constant over the kept volumes.
+
+    A constant parcel gets a coverage of 0. One that another tool set to NaN keeps its reported
+    coverage.
+    """
+    value_range = np.ptp(means.series[kept].astype(np.float32), axis=0)
+    no_signal, is_reported = ~(value_range > 0), np.isnan(value_range) & np.isfinite(means.coverage)
+    coverage = np.where(no_signal & ~is_reported, 0.0, means.coverage)
+    return ParcelMeans(
+        np.where(no_signal | (coverage < min_coverage), np.nan, means.series), coverage
+    )
+
+
+def columns_of(labels: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """The position of each label in `ids`, or -1 if it is absent."""
+    order = np.argsort(ids)
+    nearest = order[np.searchsorted(ids, labels, sorter=order).clip(max=len(ids) - 1)]
+    return np.where(ids[nearest] == labels, nearest, -1)
+
+
+def count_members(columns: np.ndarray, parcels: int) -> np.ndarray:
+    """(parcels,) number of voxels in each parcel."""
+    return np.bincount(columns[columns >= 0], minlength=parcels)
+
+
+def averaging_matrix(columns: np.ndarray, parcels: int) -> sparse.csr_array:
+    """(parcels, voxels) matrix that takes means; a voxel in column -1 gets no weight."""
+    voxels = np.flatnonzero(columns >= 0)
+    weights = 1 / count_members(columns, parcels)[columns[voxels]]
+    return sparse.csr_array((weights, (columns[voxels], voxels)), shape=(parcels, len(columns)))
+
+
 def centroids(columns: np.ndarray, positions: np.ndarray, parcels: int) -> np.ndarray:
     """(parcels, 3) means of (voxels, 3) positions; NaN for a parcel without voxels."""
     sums = [np.bincount(columns, weights=axis, minlength=parcels) for axis in positions.T]
     counts = count_members(columns, parcels)
     return np.column_stack(sums) / np.where(counts, counts, np.nan)[:, None]
-
-
-def drop_uncovered(means: ParcelMeans, kept: np.ndarray, min_coverage: float) -> ParcelMeans:
-    """Blank the parcels under `min_coverage`, and those without signal in the kept volumes.
-
-    A constant parcel has no coverage. One that another tool has blanked keeps the stated coverage.
-    """
-    spread = np.ptp(means.series[kept].astype(np.float32), axis=0)
-    silent, is_stated = ~(spread > 0), np.isnan(spread) & np.isfinite(means.coverage)
-    coverage = np.where(silent & ~is_stated, 0.0, means.coverage)
-    return ParcelMeans(np.where(silent | (coverage < min_coverage), np.nan, means.series), coverage)
-
-
-def _with_coverage(series: np.ndarray, counts: np.ndarray, sizes: np.ndarray) -> ParcelMeans:
-    series[:, counts == 0] = np.nan
-    return ParcelMeans(series, counts / np.maximum(sizes, 1))

@@ -1,4 +1,4 @@
-"""One denoised run, as every later step sees it."""
+"""The denoised run that every feature and model takes as input."""
 
 from dataclasses import dataclass
 
@@ -23,7 +23,7 @@ class Run:
         Centroids in MNI mm; NaN for a parcel that has none.
     kept : (volumes,) bool
         False where a volume was censored and holds an interpolated value. Such volumes are
-        filtered with the others, then left out of every matrix.
+        filtered with the others, then excluded from every connectivity matrix.
     """
 
     series: np.ndarray

@@ -1,4 +1,8 @@
-"""A run's mean power spectrum, how noisy it is, and what denoising did to it."""
+"""A run's mean periodogram, its sampling variance, and its attenuation by denoising.
+
+For fitting, neighbouring Fourier bins are averaged into pools that are equally wide in log
+frequency.
+"""
 
 from dataclasses import dataclass
 
@@ -8,12 +12,12 @@ from scipy import fft
 from bids_app.signals.denoise import denoise
 from bids_app.signals.run import Run
 
-# Bins closer than this ratio are pooled for fitting, so a long run costs little more than a short.
+# The ratio of a pool's upper to its lower frequency. Pooling keeps long runs cheap to fit.
 POOLING_RATIO = 1.03
-# Pools on either side over which the noise of a pool is estimated.
-NOISE_REACH = 10
+# Half-width, in pools, of the moving average that smooths the variance estimate.
+_SMOOTHING_HALF_WIDTH = 10
 # Keeps logarithms finite where a spectrum is empty; white noise has power 1.
-LEAST_POWER = 1e-12
+_MIN_POWER = 1e-12
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Spectrum:
     variance : (pools,)
         Sampling variance of the logarithm of `power`.
     transfer : (pools, pools)
-        `transfer @ true_power` is what `power` is expected to be after denoising.
+        The effect of confound regression and censoring: E[power] = transfer @ true_power.
     """
 
     bin_frequencies: np.ndarray
@@ -41,7 +45,7 @@ class Spectrum:
 
     @property
     def retained(self) -> np.ndarray:
-        """(pools,): the share of white noise that denoising leaves."""
+        """(pools,) power gain of denoising for white noise."""
         return self.transfer.sum(axis=1)
 
 
@@ -50,10 +54,10 @@ def measure_spectrum(run: Run, regressors: np.ndarray | None = None) -> Spectrum
     series = run.series[:, run.covered].astype(np.float64)
     volumes, parcels = series.shape
     series -= series.mean(axis=0)
-    deviation = np.sqrt(np.einsum("tp,tp->p", series, series) / volumes)
-    series /= np.where(deviation > 0, deviation, 1)
+    sd = np.sqrt(np.einsum("tp,tp->p", series, series) / volumes)
+    series /= np.where(sd > 0, sd, 1)
     coefficients = _fourier(series)
-    bin_power = _squared(coefficients).mean(axis=1) + LEAST_POWER
+    bin_power = _squared(coefficients).mean(axis=1) + _MIN_POWER
     bins = np.arange(1, len(bin_power) + 1)
     _, starts, pool, counts = np.unique(
         np.log(bins) // np.log(POOLING_RATIO),
@@ -70,16 +74,18 @@ def measure_spectrum(run: Run, regressors: np.ndarray | None = None) -> Spectrum
     transfer = pooled(_squared(probes)).reshape(-1, 2, len(counts)).mean(axis=1)
     power = pooled(bin_power)
 
-    # The parcels' coefficients in two neighbouring bins are two independent draws. The fewer
-    # independent parcels there are, the more alike they come out: with n, the squared correlation
-    # averages 1 / n, which is also the relative variance of a bin. Denoising ties neighbours
-    # together as well, by an amount that the probes show.
-    tied = _neighbour_correlation(probes * np.sqrt(np.tile(power, 2)), starts[1:])
-    likeness = _squared(_neighbour_correlation(coefficients, starts[1:]) - tied)
-    mirrored = np.pad(likeness, (NOISE_REACH, NOISE_REACH + 1), "symmetric")
-    likeness = np.lib.stride_tricks.sliding_window_view(mirrored, 2 * NOISE_REACH + 1).mean(axis=1)
-    free_bins = counts * np.clip(transfer.sum(axis=1), LEAST_POWER, 1)
-    variance = np.maximum(likeness, 1 / parcels) / free_bins
+    # The relative variance of a bin is 1 / n, with n the effective number of independent parcels.
+    # The coefficients of two neighbouring bins are independent, so their squared correlation across
+    # parcels also averages 1 / n, and estimates it. Denoising induces some correlation between
+    # neighbours, which is measured on the probes and subtracted.
+    induced = _neighbour_correlation(probes * np.sqrt(np.tile(power, 2)), starts[1:])
+    squared_r = _squared(_neighbour_correlation(coefficients, starts[1:]) - induced)
+    mirrored = np.pad(squared_r, (_SMOOTHING_HALF_WIDTH, _SMOOTHING_HALF_WIDTH + 1), "symmetric")
+    squared_r = np.lib.stride_tricks.sliding_window_view(
+        mirrored, 2 * _SMOOTHING_HALF_WIDTH + 1
+    ).mean(axis=1)
+    effective_bins = counts * np.clip(transfer.sum(axis=1), _MIN_POWER, 1)
+    variance = np.maximum(squared_r, 1 / parcels) / effective_bins
 
     frequencies = bins / (volumes * run.repetition_time)
     return Spectrum(frequencies, bin_power, pooled(frequencies), power, variance, transfer)
@@ -102,7 +108,7 @@ def _neighbour_correlation(coefficients: np.ndarray, bins: np.ndarray) -> np.nda
     """Complex correlation, over the columns, of each of `bins` with the bin below it."""
     upper, lower = coefficients[bins], coefficients[bins - 1]
     norms = np.linalg.norm(upper, axis=1) * np.linalg.norm(lower, axis=1)
-    return np.vecdot(lower, upper) / (norms + LEAST_POWER)
+    return np.vecdot(lower, upper) / (norms + _MIN_POWER)
 
 
 def _fourier(series: np.ndarray) -> np.ndarray:
