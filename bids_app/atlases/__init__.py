@@ -1,1 +1,1 @@
-"""Atlases by name or from files: their parcels, geometry and spaces."""
+"""Atlases, built in or from files: their parcels, geometry, anatomy and template spaces."""

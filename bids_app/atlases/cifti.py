@@ -1,4 +1,4 @@
-"""A CIFTI label file, and the parcel means of a dense time series."""
+"""CIFTI-2 files: opening them lazily, and extracting parcel means with a dlabel atlas."""
 
 import hashlib
 from collections.abc import Iterator, Mapping
@@ -47,7 +47,7 @@ class DenseFile:
 
 
 def open_cifti(path: Path, rows: type) -> DenseFile:
-    """Open a file whose rows are of the given type.
+    """Open a dense CIFTI-2 file whose first axis is of the type `rows`, without its data.
 
     `nib.load` takes ten times as long, and in 5.5.0 refuses Connectome Workbench's zero pixdim.
     """
@@ -58,8 +58,8 @@ def open_cifti(path: Path, rows: type) -> DenseFile:
         file.seek(0)
         try:
             header = nib.Nifti2Header.from_fileobj(file, check=False)
-            found = [e.get_content() for e in header.extensions if isinstance(e, Cifti2Extension)]
-            axes = [content.get_axis(number) for content in found for number in (0, 1)]
+            headers = [e.get_content() for e in header.extensions if isinstance(e, Cifti2Extension)]
+            axes = [cifti.get_axis(number) for cifti in headers for number in (0, 1)]
             values = ArrayProxy(path, header, mmap=False).reshape(tuple(map(int, shape)))
         except (ExpatError, Cifti2HeaderError, ValueError, KeyError) as error:
             raise OSError(error) from error
@@ -86,13 +86,13 @@ def write_dscalar(path: Path, maps: Mapping[str, np.ndarray], axis: BrainModelAx
 
 
 def label_names(image: DenseFile) -> dict[int, str]:
-    """A dlabel file's own names by id, without the background."""
+    """The names in a dlabel file's label table by id, without the background."""
     return {key: name for key, (name, _) in image.rows.label[0].items() if key}
 
 
 @dataclass(frozen=True)
 class CiftiAtlas:
-    """Grayordinates with the column of each one's parcel, or -1."""
+    """An atlas on grayordinates: `columns` holds the parcel of each one, or -1."""
 
     axis: BrainModelAxis
     columns: np.ndarray
@@ -110,14 +110,14 @@ class CiftiAtlas:
     def checksum(self) -> str:
         return hashlib.sha256(self.columns.tobytes()).hexdigest()
 
-    def extract(self, path: Path, image: DenseFile) -> ParcelMeans:
-        """Stream the dtseries at `path`, matching it to the atlas by structure and vertex."""
-        return self.read_run(path, image, keep_voxels=False)[0]
-
     def read_run(
         self, path: Path, image: DenseFile, keep_voxels: bool, checksum: Checksum | None = None
     ) -> tuple[ParcelMeans, Voxels | None]:
-        """`extract`, and from the same pass all grayordinates if they are wanted."""
+        """Stream the dtseries at `path`, matching it to the atlas by structure and vertex.
+
+        The grayordinates are returned only with `keep_voxels`. A `checksum` is updated with the
+        file's bytes on the way.
+        """
         axis = image.axis
         for structure, vertices in axis.nvertices.items():
             if self.axis.nvertices.get(structure, vertices) != vertices:
@@ -126,31 +126,33 @@ class CiftiAtlas:
                     f"{self.axis.nvertices[structure]:,}. Give an atlas of the same density."
                 )
         structures = sorted({*axis.nvertices, *self.axis.nvertices})
-        rows = columns_of(_places(axis, structures), _places(self.axis, structures))
+        rows = columns_of(
+            _grayordinate_keys(axis, structures), _grayordinate_keys(self.axis, structures)
+        )
         columns = np.where(rows >= 0, self.columns[rows], -1)
         voxels = Voxels(empty_series(image.shape, "F"), columns, axis) if keep_voxels else None
         sizes = count_members(self.columns, self.parcels)
         return block_means(_blocks(path, image, voxels, checksum), columns, sizes), voxels
 
 
-def _places(axis: BrainModelAxis, structures: list[str]) -> np.ndarray:
-    """A number for each grayordinate that is equal between files: by vertex, or by mm."""
-    places = axis.vertex.astype(np.int64)
+def _grayordinate_keys(axis: BrainModelAxis, structures: list[str]) -> np.ndarray:
+    """A key that identifies each grayordinate across files: by vertex, or by position in mm."""
+    keys = axis.vertex.astype(np.int64)
     for number, structure in enumerate(structures):
-        places[axis.name == structure] += number << 32
+        keys[axis.name == structure] += number << 32
     if (voxels := axis.volume_mask).any():
         tenths_of_mm = np.rint(10 * apply_affine(axis.affine, axis.voxel[voxels])).astype(np.int64)
-        places[voxels] = -1 - (tenths_of_mm + 2**15) @ np.array([1, 2**16, 2**32])
-    return places
+        keys[voxels] = -1 - (tenths_of_mm + 2**15) @ np.array([1, 2**16, 2**32])
+    return keys
 
 
 def _blocks(
     path: Path, image: DenseFile, voxels: Voxels | None, checksum: Checksum | None
 ) -> Iterator[np.ndarray]:
     """Consecutive (grayordinates, volumes) values."""
-    stored, volumes, start = image.dataobj, image.shape[0], 0
-    for values in stream_values(path, stored, _BLOCK_VALUES // volumes * volumes, checksum):
-        block = apply_read_scaling(values, stored.slope, stored.inter).reshape(-1, volumes)
+    proxy, volumes, start = image.dataobj, image.shape[0], 0
+    for values in stream_values(path, proxy, _BLOCK_VALUES // volumes * volumes, checksum):
+        block = apply_read_scaling(values, proxy.slope, proxy.inter).reshape(-1, volumes)
         if voxels:
             voxels.series[:, start : start + len(block)] = block.T
         start += len(block)

@@ -1,4 +1,4 @@
-"""Carrying parcel series from one atlas to another by the voxels that they share."""
+"""Remap parcel time series from one atlas to another, weighting by voxel overlap."""
 
 from dataclasses import replace
 
@@ -12,29 +12,32 @@ from bids_app.atlases.volume import VolumeAtlas
 from bids_app.errors import InputError
 from bids_app.signals.run import Run
 
-# Atlases disagree about where grey matter ends, so a voxel takes the nearest parcel this far off.
-_FARTHEST_MM = 10.0
+# Atlases differ in where grey matter ends, so a voxel is matched to the nearest one within this.
+_MAX_DISTANCE_MM = 10.0
 
 
 def overlap(source: Atlas, target: Atlas) -> np.ndarray:
-    """(target parcels, source parcels): the share of each target parcel in each source parcel."""
-    (old_places, old), (new_places, new) = _voxels(source), _voxels(target)
-    distance, nearest = KDTree(old_places).query(new_places, distance_upper_bound=_FARTHEST_MM)
+    """(target parcels, source parcels) fraction of each target parcel in each source parcel."""
+    (source_mm, source_columns), (target_mm, target_columns) = _voxels(source), _voxels(target)
+    distance, nearest = KDTree(source_mm).query(target_mm, distance_upper_bound=_MAX_DISTANCE_MM)
     near = np.isfinite(distance)
     counts = np.zeros((len(target.parcels.ids), len(source.parcels.ids)), np.float32)
-    np.add.at(counts, (new[near], old[nearest[near]]), 1)
-    return counts / np.maximum(np.bincount(new, minlength=len(counts)), 1)[:, None]
+    np.add.at(counts, (target_columns[near], source_columns[nearest[near]]), 1)
+    return counts / np.maximum(np.bincount(target_columns, minlength=len(counts)), 1)[:, None]
 
 
 def carry(run: Run, shares: np.ndarray, parcels: Parcels) -> Run:
-    """The run on other parcels. One that lies mostly outside the covered ones is uncovered."""
+    """The run on the target `parcels`: means of the centred series, weighted by `overlap`.
+
+    A target parcel is uncovered if under half of it lies in covered source parcels.
+    """
     centred = np.nan_to_num(run.series - run.series.mean(0, dtype=np.float64))
     series = np.where(shares @ run.covered >= 0.5, centred @ shares.T, np.nan).astype(np.float32)
     return replace(run, series=series, labels=parcels.names, coordinates=parcels.coordinates)
 
 
 def _voxels(atlas: Atlas) -> tuple[np.ndarray, np.ndarray]:
-    """The labelled voxels' (voxels, 3) places in mm, and their columns."""
+    """The (voxels, 3) positions in mm of the labelled voxels, and the parcel of each."""
     if not isinstance(image := atlas.geometry, VolumeAtlas):
         raise InputError("--carry needs atlases with an image. Give a name or a _dseg.nii.gz.")
     indices = np.argwhere(image.numbers)

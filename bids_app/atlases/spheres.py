@@ -1,4 +1,4 @@
-"""An atlas of spheres, from a table of their centres."""
+"""An atlas of spherical regions of interest, from a table of their centres and radii."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec
 
-from bids_app.atlases.parcels import RADIUS, Parcels, read_label_table, read_parcels, refuse_cell
+from bids_app.atlases.label_files import RADIUS, read_label_table, refuse_cell
+from bids_app.atlases.parcels import Parcels, parcels_from_table
 from bids_app.atlases.volume import VolumeAtlas
 from bids_app.errors import InputError
 from bids_app.io.tables import SUMMARY_ROWS, as_numbers, column_key
@@ -18,7 +19,7 @@ DEFAULT_RADIUS_MM = 5
 
 @dataclass(frozen=True)
 class SphereAtlas(VolumeAtlas):
-    """(spheres, 3) `centres` and (spheres,) `radii` in mm. They are drawn anew on each grid."""
+    """(spheres, 3) `centres` and (spheres,) `radii` in mm, rasterised on each run's grid."""
 
     centres: np.ndarray = field(kw_only=True)
     radii: np.ndarray = field(kw_only=True)
@@ -48,36 +49,42 @@ class SphereAtlas(VolumeAtlas):
 
 def read_table_atlas(path: Path) -> tuple[Parcels, SphereAtlas | None]:
     """A table's parcels, and their spheres if it has a column of radii."""
-    parcels, table = read_parcels(path), read_label_table(path).sort_values("index")
+    table = read_label_table(path).sort_values("index")
+    parcels = parcels_from_table(path, table)
     if RADIUS not in table:
         return parcels, None
     for axis in "xyz":
         if axis not in table:
             raise InputError(f"{path}: has no column '{axis}'. Give each centre's x, y, z in mm.")
         refuse_cell(path, table[axis], table[axis].isna(), "an MNI coordinate in mm")
-    least, most = _RADII_MM
-    given = as_numbers(table[RADIUS])
-    refuse_cell(path, table[RADIUS], ~given.between(least, most), f"{least} to {most} mm")
-    spheres = SphereAtlas.around(path, parcels, given.to_numpy())
+    min_radius, max_radius = _RADII_MM
+    radii = as_numbers(table[RADIUS])
+    refuse_cell(
+        path,
+        table[RADIUS],
+        ~radii.between(min_radius, max_radius),
+        f"{min_radius} to {max_radius} mm",
+    )
+    spheres = SphereAtlas.around(path, parcels, radii.to_numpy())
     return replace(parcels, ids_are_shared=False), spheres
 
 
 def draw_spheres(
     centres: np.ndarray, radii: np.ndarray, shape: tuple[int, ...], affine: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """An int16 image with n in sphere n, and each one's voxels had the field of view not cut it.
+    """Rasterise spheres to an int16 label image, and count their voxels, in view or not.
 
-    As in nilearn's `NiftiSpheresMasker`, a sphere has the voxels whose centres lie within its
-    radius, and always the nearest one. That masker would need the whole run in memory. A voxel in
-    several spheres would make their signals correlate, so it goes to the nearest centre alone, or
-    at equal distances to the last.
+    As in nilearn's `NiftiSpheresMasker`, which needs the whole run in memory, a sphere has the
+    voxels whose centres lie within its radius, and always the nearest one. Unlike there, a voxel in
+    several spheres goes only to the nearest centre (in a tie, the last), since sharing it would
+    correlate their signals.
     """
     inverse, members = np.linalg.inv(affine), []
     voxels_per_mm = np.linalg.norm(inverse[:3, :3], axis=1)
     for centre, radius in zip(centres, radii, strict=True):
         nearest = np.rint(apply_affine(inverse, centre)).astype(int)
-        reach = np.ceil(radius * voxels_per_mm).astype(int) + 1
-        box = np.indices(2 * reach + 1).reshape(3, -1).T + nearest - reach
+        half_width = np.ceil(radius * voxels_per_mm).astype(int) + 1
+        box = np.indices(2 * half_width + 1).reshape(3, -1).T + nearest - half_width
         distances = np.linalg.norm(apply_affine(affine, box) - centre, axis=1)
         members.append(box[(distances <= radius) | (box == nearest).all(axis=1)])
     voxels, columns = np.vstack(members), np.repeat(np.arange(len(members)), [*map(len, members)])

@@ -1,4 +1,8 @@
-"""A label image, and the parcel means of a BOLD image on any grid."""
+"""A volumetric atlas, and extracting parcel means from a NIfTI run on any grid.
+
+The atlas is resampled to the run's grid by nearest neighbour. The run is streamed one volume at a
+time, and that one pass also yields its mean image and, if a feature needs them, its voxel series.
+"""
 
 import hashlib
 import math
@@ -25,9 +29,9 @@ from bids_app.signals.parcels import (
     volume_means,
 )
 
-# MERGED: A run's own voxels or grayordinates, kept from the pass that takes its parcel means.
-
 DSCALAR = ".dscalar.nii"
+# `sample_voxels` keeps between this many voxels of a large parcel and twice as many.
+_SAMPLED_VOXELS = 500
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class Voxels:
         volumes are as they were measured. All features share it, so none may change it.
         A long run's is on disk, so read it by `io.spilled.column_blocks`.
     columns : (locations,)
-        Each one's parcel, or -1.
+        The parcel of each location, or -1.
     layout
         The 3D bool mask, or the CIFTI file's axis.
     """
@@ -51,7 +55,7 @@ class Voxels:
     layout: np.ndarray | BrainModelAxis
 
     def as_image(self, values: np.ndarray) -> np.ndarray:
-        """(locations,) values as an `image` measure holds them: for NIfTI, zero off the mask."""
+        """Unmask (locations,) values to a 3D image with zeros outside. CIFTI values stay 1D."""
         if isinstance(self.layout, BrainModelAxis):
             return values
         image = np.zeros(self.layout.shape, values.dtype, order="F")
@@ -60,19 +64,8 @@ class Voxels:
 
     @property
     def extension(self) -> str:
-        """That of a file of `as_image`."""
+        """The file extension for the result of `as_image`."""
         return DSCALAR if isinstance(self.layout, BrainModelAxis) else ".nii.gz"
-
-
-def mask_indices(mask: np.ndarray) -> np.ndarray:
-    """(voxels, 3) indices of a 3D mask's voxels, in a NIfTI file's order."""
-    return np.argwhere(mask.T)[:, ::-1]
-
-
-# MERGED: A label image, and the parcel means of a BOLD image on any grid.
-
-# So many voxels of a parcel, or up to twice as many, stand for all of them in `sample_voxels`.
-_SAMPLED_VOXELS = 500
 
 
 @dataclass(frozen=True)
@@ -82,46 +75,6 @@ class MeanImage:
     mean: np.ndarray
     labels: np.ndarray
     affine: np.ndarray
-
-
-@dataclass(frozen=True)
-class LabelImage:
-    """An atlas's image as stored: the flat positions of its labelled `voxels`, and their ids."""
-
-    path: Path
-    shape: tuple[int, ...]
-    affine: np.ndarray
-    voxels: np.ndarray
-    values: np.ndarray
-
-    @classmethod
-    def read(cls, path: Path) -> "LabelImage":
-        values, affine = read_volume(path)
-        flat = values.ravel(order="F")
-        voxels = np.flatnonzero(flat > 0)
-        rounded = np.rint(flat[voxels], dtype=float)
-        if np.isinf(rounded).any() or (np.abs(flat[voxels] - rounded) > 0.01).any():
-            raise InputError(
-                f"{path}: holds values that are not whole numbers. Give a label image, resampled "
-                "by nearest neighbour if at all."
-            )
-        if not rounded.any():
-            raise InputError(f"{path}: has no label above 0. Give the atlas's label image.")
-        return cls(path, values.shape, affine, voxels, rounded)
-
-    @property
-    def labels(self) -> set[int]:
-        return {*map(int, pd.unique(self.values))} - {0}
-
-    def atlas(self, ids: np.ndarray) -> "VolumeAtlas":
-        """Labels that are not among `ids` count as background."""
-        numbers = np.zeros(math.prod(self.shape), np.int16)
-        numbers[self.voxels] = columns_of(self.values, ids) + 1
-        if not numbers.any():
-            raise InputError(
-                f"{self.path}: has none of the ids in its table. Give the matching table."
-            )
-        return VolumeAtlas(numbers.reshape(self.shape, order="F"), self.affine, ids)
 
 
 @dataclass(frozen=True)
@@ -157,17 +110,13 @@ class VolumeAtlas:
         return apply_affine(self.affine, centroids(*self._members, len(self.ids)))
 
     def sample_voxels(self) -> tuple[np.ndarray, np.ndarray]:
-        """(voxels, 3) mm and (voxels,) columns of an even sample. A small parcel keeps all."""
+        """A systematic sample of each parcel: (voxels, 3) positions in mm, and their parcels."""
         columns, indices = self._members
         sizes = count_members(columns, len(self.ids))
         ranks = np.arange(len(columns)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
         steps = np.repeat((sizes // _SAMPLED_VOXELS).clip(1), sizes)
         sample = np.argsort(columns, kind="stable")[ranks % steps == 0]
         return apply_affine(self.affine, indices[sample]), columns[sample]
-
-    def extract(self, path: Path, image: Any, mask_path: Path) -> tuple[ParcelMeans, MeanImage]:
-        """Stream the BOLD image at `path`, averaging the voxels inside its mask."""
-        return self.read_run(path, image, mask_path, keep_voxels=False)[:2]
 
     def read_run(
         self,
@@ -177,8 +126,12 @@ class VolumeAtlas:
         keep_voxels: bool,
         checksum: Checksum | None = None,
     ) -> tuple[ParcelMeans, MeanImage, Voxels | None]:
-        """`extract`, and from the same pass the mask's voxels if they are wanted."""
-        shape, stored = image.shape[:3], image.dataobj
+        """Stream the BOLD image at `path`, and average each parcel's voxels inside the mask.
+
+        The mask's voxels are returned only with `keep_voxels`. A `checksum` is updated with the
+        file's bytes on the way.
+        """
+        shape, proxy = image.shape[:3], image.dataobj
         numbers, sizes = self._on_grid(shape, image.affine)
         mask, mask_affine = read_volume(mask_path)
         inside = resample((mask > 0).astype(np.uint8), mask_affine, shape, image.affine) > 0
@@ -191,44 +144,85 @@ class VolumeAtlas:
 
         voxels = None
         if keep_voxels:
-            places = np.flatnonzero(inside.ravel(order="F"))
-            series = empty_series((image.shape[3], len(places)))
-            voxels = Voxels(series, numbers.ravel(order="F")[places] - 1, inside)
+            in_mask = np.flatnonzero(inside.ravel(order="F"))
+            series = empty_series((image.shape[3], len(in_mask)))
+            voxels = Voxels(series, numbers.ravel(order="F")[in_mask] - 1, inside)
 
         def volumes() -> Any:
             total[:] = 0
             for row, volume in enumerate(stream_volumes(path, image, checksum)):
                 if voxels:
-                    series[row] = apply_read_scaling(
-                        volume.take(places), stored.slope, stored.inter
-                    )
+                    series[row] = apply_read_scaling(volume.take(in_mask), proxy.slope, proxy.inter)
                 np.add(total, volume, out=total, casting="unsafe")
                 yield volume
 
         with np.errstate(invalid="ignore", over="ignore"):
             raw = volume_means(volumes, np.where(inside, numbers - 1, -1).ravel(order="F"), sizes)
-        mean = (
-            np.nan_to_num(total, posinf=0, neginf=0) / image.shape[3] * stored.slope + stored.inter
-        )
+        mean = np.nan_to_num(total, posinf=0, neginf=0) / image.shape[3] * proxy.slope + proxy.inter
         labels = np.append(0, self.ids).astype(np.int32)[numbers]
         return (
-            ParcelMeans(raw.series * stored.slope + stored.inter, raw.coverage),
+            ParcelMeans(raw.series * proxy.slope + proxy.inter, raw.coverage),
             MeanImage(mean.astype(np.float32).reshape(shape, order="F"), labels, image.affine),
             voxels,
         )
 
     def _on_grid(self, shape: tuple[int, ...], affine: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The numbers on a grid, and each parcel's size there had the field of view not cut it."""
+        """The atlas on a grid, and each parcel's size there, including what is out of view."""
         key = repr(shape).encode() + affine.tobytes()
         if key not in self._last_grid:
             numbers = resample(self.numbers, self.affine, shape, affine)
             columns, indices = self._members
             positions = apply_affine(np.linalg.inv(affine) @ self.affine, indices)
             in_view = ((positions >= -0.5) & (positions <= np.array(shape) - 0.5)).all(axis=1)
-            whole, seen, on_grid = (
+            n_total, n_in_view, n_on_grid = (
                 count_members(members, len(self.ids))
                 for members in (columns, columns[in_view], numbers.ravel() - 1)
             )
             self._last_grid.clear()
-            self._last_grid[key] = numbers, on_grid * whole / np.maximum(seen, 1)
+            self._last_grid[key] = numbers, n_on_grid * n_total / np.maximum(n_in_view, 1)
         return self._last_grid[key]
+
+
+@dataclass(frozen=True)
+class LabelImage:
+    """A label image as stored: the flat positions of its labelled `voxels`, and their ids."""
+
+    path: Path
+    shape: tuple[int, ...]
+    affine: np.ndarray
+    voxels: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def read(cls, path: Path) -> "LabelImage":
+        values, affine = read_volume(path)
+        flat = values.ravel(order="F")
+        voxels = np.flatnonzero(flat > 0)
+        rounded = np.rint(flat[voxels], dtype=float)
+        if np.isinf(rounded).any() or (np.abs(flat[voxels] - rounded) > 0.01).any():
+            raise InputError(
+                f"{path}: holds values that are not whole numbers. Give a label image, resampled "
+                "by nearest neighbour if at all."
+            )
+        if not rounded.any():
+            raise InputError(f"{path}: has no label above 0. Give the atlas's label image.")
+        return cls(path, values.shape, affine, voxels, rounded)
+
+    @property
+    def labels(self) -> set[int]:
+        return {*map(int, pd.unique(self.values))} - {0}
+
+    def atlas(self, ids: np.ndarray) -> VolumeAtlas:
+        """Labels that are not among `ids` count as background."""
+        numbers = np.zeros(math.prod(self.shape), np.int16)
+        numbers[self.voxels] = columns_of(self.values, ids) + 1
+        if not numbers.any():
+            raise InputError(
+                f"{self.path}: has none of the ids in its table. Give the matching table."
+            )
+        return VolumeAtlas(numbers.reshape(self.shape, order="F"), self.affine, ids)
+
+
+def mask_indices(mask: np.ndarray) -> np.ndarray:
+    """(voxels, 3) indices of a 3D mask's voxels, in a NIfTI file's order."""
+    return np.argwhere(mask.T)[:, ::-1]

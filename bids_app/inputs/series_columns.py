@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from bids_app.atlases.networks import infer_networks
+from bids_app.atlases.anatomy import infer_networks
 from bids_app.atlases.parcels import Parcels
 from bids_app.errors import InputError, did_you_mean
 from bids_app.io.cells import column_key

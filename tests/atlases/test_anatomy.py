@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from bids_app import atlas_parcels
-from bids_app.atlases.anatomy import packaged_atlas
-from bids_app.atlases.networks import locate_parcels, without_outdated_networks
+from bids_app.atlases.anatomy import locate_parcels, packaged_atlas, without_outdated_networks
 from bids_app.atlases.parcels import Parcels, read_written_parcels
 from bids_app.io.tables import write_table
 from tests.builders import save_image, write_tsv

@@ -51,7 +51,7 @@ def write_dtseries(path, axis, series):
 
 
 def extract(atlas, path):
-    return load_atlas(str(atlas)).geometry.extract(path, open_dtseries(path))
+    return load_atlas(str(atlas)).geometry.read_run(path, open_dtseries(path), keep_voxels=False)[0]
 
 
 def test_data_and_atlas_are_matched_by_structure_and_vertex(tmp_path):

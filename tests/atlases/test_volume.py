@@ -26,9 +26,8 @@ def extract(tmp_path):
         opened = open_image(path, 4)
         mask = np.ones(opened.shape[:3], np.uint8) if mask is None else mask
         geometry = VolumeAtlas.read(save_image(tmp_path / "atlas.nii.gz", *atlas), IDS)
-        return geometry.extract(
-            path, opened, save_image(tmp_path / "mask.nii.gz", mask, opened.affine)
-        )[0]
+        mask_path = save_image(tmp_path / "mask.nii.gz", mask, opened.affine)
+        return geometry.read_run(path, opened, mask_path, keep_voxels=False)[0]
 
     return run
 
