@@ -66,9 +66,9 @@ def fitting_spaces(atlas: str, requested: str | None) -> Spaces:
     is_assumed = file and not atlas_space and space.lower() not in _NATIVE
     if space and template_of(space) not in map(template_of, compatible) and not is_assumed:
         raise InputError(
-            f"The atlas {atlas} does not fit --space {space}: it is for {' and '.join(compatible)}. "
-            f"Give --atlas a file in that space, with space-{space} in its name, or run fMRIPrep "
-            f"with --output-spaces {compatible[0]}."
+            f"The atlas {atlas} does not fit --space {space}: it is for "
+            f"{' and '.join(compatible)}. Give --atlas a file in that space, with space-{space} in "
+            f"its name, or run fMRIPrep with --output-spaces {compatible[0]}."
         )
     return Spaces((space,) if space else compatible, modifiers)
 

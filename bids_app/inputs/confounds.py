@@ -1,4 +1,8 @@
-"""fMRIPrep's confounds, from release 1.0 on, and the regressors that a strategy picks there."""
+"""Denoising strategies, and the regressors that they select from fMRIPrep's confounds table.
+
+A strategy is one of those in `strategies.toml`, or a user's list of columns. The tables of all
+releases from fMRIPrep 1.0 on are read, under today's column names.
+"""
 
 import fnmatch
 import re
@@ -18,20 +22,42 @@ from bids_app.io.numbers import read_numbers
 from bids_app.io.tables import column_key, read_json
 from bids_app.signals.denoise import cosine_drifts, fill_first_row
 
-# MERGED: Denoising strategies: the named ones of `strategies.toml`, or a user's list of columns.
-
 DEFAULT_STRATEGY = "compcor"
 _EXPANSIONS = ("", "_derivative1", "_power2", "_derivative1_power2")
+DISPLACEMENT = "framewise_displacement"
+# Before 1.2, columns were in CamelCase.
+_EARLY_NAMES = {
+    r"([XYZ])": r"trans_\1",
+    r"Rot([XYZ])": r"rot_\1",
+    r"aCompCor(\d+)": r"a_comp_cor_\1",
+    r"NonSteadyStateOutlier(\d+)": r"non_steady_state_outlier\1",
+    r"(White|Global|Framewise)(Matter|Signal|Displacement)": r"\1_\2",
+}
+_COMPONENT = re.compile(r"([acw])_comp_cor_(\d+)")
+_OUTLIERS = ("motion_outlier00", "motion_outlier_00", "non_steady_state_outlier00")
+_EARLY_COMPONENTS = 6
+_MASK_BY_PREFIX = {"a": "combined", "c": "CSF", "w": "WM"}
 
 
 @dataclass(frozen=True)
 class Strategy:
-    """Confound columns (with `*` as a wildcard), CompCor components by mask, and drifts."""
+    """Confound columns (`*` is a wildcard), CompCor components for each mask, and cosine drifts."""
 
     name: str
     columns: tuple[str, ...] = ()
     compcor: dict[str, int] = field(default_factory=dict)
     cosines: bool = False
+
+
+def choose_strategy(words: Sequence[str]) -> Strategy:
+    """A strategy by name, whatever its case and punctuation, or else the listed columns."""
+    columns = [column for word in words for column in word.replace(",", " ").split()]
+    by_key = {column_key(name): strategy for name, strategy in named_strategies().items()}
+    key = column_key("".join(columns) or DEFAULT_STRATEGY)
+    if key in by_key:
+        return by_key[key]
+    unique = tuple(sorted(set(columns)))
+    return Strategy(",".join(unique), unique)
 
 
 @cache
@@ -53,38 +79,9 @@ def named_strategies() -> dict[str, Strategy]:
     return named
 
 
-def choose_strategy(words: Sequence[str]) -> Strategy:
-    """A strategy by name, whatever its case and punctuation, or else the listed columns."""
-    columns = [column for word in words for column in word.replace(",", " ").split()]
-    by_key = {column_key(name): strategy for name, strategy in named_strategies().items()}
-    key = column_key("".join(columns) or DEFAULT_STRATEGY)
-    if key in by_key:
-        return by_key[key]
-    own = tuple(sorted(set(columns)))
-    return Strategy(",".join(own), own)
-
-
-# MERGED: fMRIPrep's confounds, from release 1.0 on, and the regressors that a strategy picks
-# MERGED: there.
-
-DISPLACEMENT = "framewise_displacement"
-# Before 1.2, columns were in CamelCase.
-_EARLY_NAMES = {
-    r"([XYZ])": r"trans_\1",
-    r"Rot([XYZ])": r"rot_\1",
-    r"aCompCor(\d+)": r"a_comp_cor_\1",
-    r"NonSteadyStateOutlier(\d+)": r"non_steady_state_outlier\1",
-    r"(White|Global|Framewise)(Matter|Signal|Displacement)": r"\1_\2",
-}
-_COMPONENT = re.compile(r"([acw])_comp_cor_(\d+)")
-_OUTLIERS = ("motion_outlier00", "motion_outlier_00", "non_steady_state_outlier00")
-_EARLY_COMPONENTS = 6
-_MASK_BY_PREFIX = {"a": "combined", "c": "CSF", "w": "WM"}
-
-
 @dataclass(frozen=True)
 class Confounds:
-    """A row for each volume of the image, and the sidecar that describes the components."""
+    """A confounds table with a row for each volume, and the sidecar that describes CompCor."""
 
     path: Path
     table: pd.DataFrame
@@ -101,13 +98,13 @@ class Confounds:
             raise InputError(f"{path}: two columns mean '{name}'. Rename or remove one.")
         return cls(path, table, read_json(sidecar) if sidecar else {})
 
-    def unsteady_volumes(self) -> int:
-        """How many volumes at the start fMRIPrep found not to be in steady state."""
+    def non_steady_state_volumes(self) -> int:
+        """The number of non-steady-state volumes that fMRIPrep flagged at the start."""
         flagged = (self.table.filter(like="non_steady_state_outlier") > 0).any(axis="columns")
         return int(flagged.cummin().sum())
 
     def displacement(self) -> np.ndarray:
-        """(volumes,) mm; NaN in the first row, and in all if the column is absent."""
+        """(volumes,) framewise displacement in mm; NaN in the first row, or wherever unknown."""
         return read_displacement(self.path, self.table)
 
     def regressors(self, strategy: Strategy, rows: slice, repetition_time: float) -> pd.DataFrame:
@@ -124,7 +121,7 @@ class Confounds:
         return regressors[rows]
 
     def spike_regressors(self, strategy: Strategy) -> pd.DataFrame:
-        """Those of the strategy's columns that each remove one volume, and are True there."""
+        """The strategy's spike regressors, as columns that are True at their one volume."""
         return find_spikes(pd.DataFrame(self.columns(strategy.columns), index=self.table.index))
 
     def columns(self, patterns: Sequence[str]) -> dict[str, pd.Series]:
@@ -132,7 +129,9 @@ class Confounds:
         matches = (
             fnmatch.filter(self.table.columns, name)
             or ([] if "*" in name and fnmatch.filter(_OUTLIERS, name) else [name])
-            for name in (own if own in self.table else _current_name(own) for own in patterns)
+            for name in (
+                pattern if pattern in self.table else _current_name(pattern) for pattern in patterns
+            )
         )
         return {name: self._column(name) for name in chain(*matches)}
 
@@ -152,29 +151,29 @@ class Confounds:
         )
 
     def _components(self, mask: str) -> list[str]:
-        """A mask's components, strongest first. Without `combined`, WM and CSF take turns."""
+        """A mask's aCompCor components by variance. Without `combined`, WM and CSF alternate."""
         by_mask: dict[str, list[str]] = {"combined": [], "WM": [], "CSF": []}
         filled = self.table.columns[self.table.notna().any()]
         matches = list(filter(None, map(_COMPONENT.fullmatch, filled)))
         self._require_masks([match[0] for match in matches])
         for match in sorted(matches, key=lambda match: int(match[2])):
             described = self.sidecar.get(match[0])
-            own = described.get("Mask") if isinstance(described, dict) else None
-            by_mask.setdefault(own or _MASK_BY_PREFIX[match[1]], []).append(match[0])
-        in_turn = list(filter(None, chain(*zip_longest(by_mask["WM"], by_mask["CSF"]))))
-        if found := by_mask[mask] or (in_turn if mask == "combined" else []):
-            return found
+            sidecar_mask = described.get("Mask") if isinstance(described, dict) else None
+            by_mask.setdefault(sidecar_mask or _MASK_BY_PREFIX[match[1]], []).append(match[0])
+        alternating = list(filter(None, chain(*zip_longest(by_mask["WM"], by_mask["CSF"]))))
+        if components := by_mask[mask] or (alternating if mask == "combined" else []):
+            return components
         raise InputError(
             f"{self.path}: has no anatomical CompCor component of the mask '{mask}'. "
             "Choose a --denoise-strategy without them, such as simple or 24P."
         )
 
     def _require_masks(self, components: list[str]) -> None:
-        """Refuse components whose mask only the missing sidecar tells.
+        """Refuse CompCor components whose mask cannot be known without the missing sidecar.
 
-        Before 1.4 there were six, of the combined mask. Up to 20.1, whose tables end in
-        `_regressors`, that mask's came first. From 21.0 on, each mask has a prefix of its own.
-        In 20.2 all are `a_comp_cor`, and the first are those of CSF.
+        Before 1.4 there were six, all of the combined mask. Up to 20.1, whose tables end in
+        `_regressors`, that mask's came first. From 21.0 on, each mask has its own prefix. Only in
+        20.2 are all named `a_comp_cor` with those of CSF first.
         """
         if (
             len(components) > _EARLY_COMPONENTS
@@ -189,7 +188,7 @@ class Confounds:
             )
 
     def notices(self, strategy: Strategy) -> list[str]:
-        """What was done about columns that are n/a throughout."""
+        """Warnings about columns that are n/a throughout."""
         empty = self.table.columns[self.table.isna().all()]
         notices = []
         if DISPLACEMENT in empty:
@@ -206,14 +205,14 @@ class Confounds:
 
 
 def find_spikes(regressors: pd.DataFrame) -> pd.DataFrame:
-    """The columns that are constant but for one volume, as booleans that mark that volume."""
+    """The spike regressors, which are constant but for one volume, as booleans that mark it."""
     values = regressors.loc[:, regressors.notna().all()]
     deviates = values != values.median()  # A tool may have centred or scaled its regressors.
     return deviates.loc[:, deviates.sum() == 1]
 
 
 def read_displacement(path: Path, table: pd.DataFrame) -> np.ndarray:
-    """(volumes,) mm from a table of motion, filtered if XCP-D filtered it; NaN where unknown."""
+    """(volumes,) framewise displacement in mm, preferring XCP-D's filtered one; NaN if unknown."""
     name = next(
         (name for name in (f"{DISPLACEMENT}_filtered", DISPLACEMENT) if name in table), None
     )

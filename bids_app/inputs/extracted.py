@@ -1,4 +1,4 @@
-"""What is read for a run, whichever kind of dataset it comes from."""
+"""A run as read from any kind of input: its parcel means, confounds and censoring."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -44,6 +44,7 @@ class Timeline:
         fd_threshold: float | None,
         outliers: np.ndarray | None = None,
     ) -> "Timeline":
+        """Drop the dummy scans; censor the `outliers` and displacements above `fd_threshold`."""
         kept = np.arange(len(displacement)) >= dummy_scans
         measured = displacement[kept & np.isfinite(displacement)]
         if outliers is not None:
@@ -62,14 +63,21 @@ class Timeline:
 
 @dataclass(frozen=True)
 class ExtractedRun:
-    """Parcel means in the timeline's rows, with censored ones interpolated, and their context.
+    """A run's parcel means before denoising, and what is needed to denoise and describe them.
 
-    For series that are denoised already, `regressors` has no column, and `denoising` and
-    `pass_band` (Hz) hold what their sidecars say. `notices` are whole sentences on what was odd in
-    the input and how it was taken; the terminal and the participant's report show them. An image's
-    `voxels`, in the same rows, are there only if a feature needs them. Series are `standardised`
-    if a tool scaled each voxel or parcel to unit variance, so that they have lost their amplitude.
-    `voxel_size` (mm) is that of the image behind the series; None for surfaces, or if unknown.
+    Attributes
+    ----------
+    means : in the timeline's rows, with censored volumes interpolated
+    repetition_time : seconds
+    regressors : (rows, k) confounds to regress out; without columns for denoised series
+    mean_image : of a NIfTI run, for the report
+    denoising, pass_band : what another tool reports of its denoising, and its filter's cut-offs in
+        Hz
+    notices : warnings about the input as whole sentences, for the terminal and the report
+    voxels : an image's series in the same rows, if a feature needs them
+    standardised : whether a tool scaled each voxel or parcel to unit variance, so that amplitudes
+        are lost
+    voxel_size : of the source image in mm; None for surfaces, or if unknown
     """
 
     parcels: Parcels
@@ -93,12 +101,12 @@ def voxel_size_of(affine: np.ndarray) -> tuple[float, float, float]:
 
 
 def is_standardised(series: np.ndarray, kept: np.ndarray | None = None) -> bool:
-    """Whether (volumes, columns) series were z-scored, over all volumes or over the `kept` ones.
+    """Whether (volumes, columns) series were z-scored, over all volumes or the `kept` ones.
 
-    Their standard deviations s are then 1 to within rounding or, if some volumes were dropped
-    since, far closer to 1 than sampling leaves them: for white noise of unit variance, the sum of
-    2 n (s - 1)^2 over the columns is chi-squared. Means of z-scored voxels cannot be told from
-    percent signal change by their values, so only the tool that made them reveals those.
+    Their standard deviations s are then 1 up to rounding. If volumes were dropped afterwards, they
+    are still far closer to 1 than sampling error allows: for n volumes of unit white noise, the sum
+    of 2 n (s - 1)^2 over the columns is chi-squared, and its lower tail is tested at p < 1e-6.
+    Means of z-scored voxels are not detected, as they look like percent signal change.
     """
     measured = np.isfinite(series).any(axis=1)
     for rows in (measured, measured if kept is None else measured & kept):
@@ -108,7 +116,7 @@ def is_standardised(series: np.ndarray, kept: np.ndarray | None = None) -> bool:
             continue
         for ddof in (0, 1):
             errors = values[:, varies].std(axis=0, ddof=ddof) - 1
-            by_chance = chdtri(len(errors), 1 - 1e-6) / (2 * volumes)
-            if np.abs(errors).max() < 1e-3 or (errors**2).sum() < by_chance:
+            critical = chdtri(len(errors), 1 - 1e-6) / (2 * volumes)
+            if np.abs(errors).max() < 1e-3 or (errors**2).sum() < critical:
                 return True
     return False

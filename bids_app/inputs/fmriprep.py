@@ -1,4 +1,4 @@
-"""Reading one run of fMRIPrep's output."""
+"""Read one run of fMRIPrep's output: its parcel means, confounds and censored volumes."""
 
 import math
 from dataclasses import replace
@@ -18,12 +18,8 @@ from bids_app.io.nifti import header_repetition_time, open_image
 from bids_app.signals.denoise import interpolate_censored
 from bids_app.signals.parcels import ParcelMeans
 
-_SAME_TIME = 0.01
-
-
-def read_confounds(files: RunFiles) -> Confounds:
-    path = _companion(files, "confounds", "_desc-confounds_timeseries.tsv")
-    return Confounds.read(path, files.companions.get("components"))
+# The relative difference between the header's and the sidecar's TR that causes a warning.
+_TR_TOLERANCE = 0.01
 
 
 def read_image_run(
@@ -35,22 +31,25 @@ def read_image_run(
     keep_voxels: bool = False,
     checksum: Checksum | None = None,
 ) -> ExtractedRun:
-    """Check all that is cheap to check, then stream the image, which fills in its `checksum`."""
+    """Extract a run's parcel means and confounds. The image's bytes update the `checksum`.
+
+    The metadata and the confounds are checked first, so that bad input fails before the slow read.
+    """
     path, geometry = files.data.path, atlas.image_geometry
     cifti = isinstance(geometry, CiftiAtlas)
     image: Any = open_dtseries(path) if cifti else open_image(path, 4)
     volumes = image.shape[0 if cifti else 3]
 
-    in_header = _in_header(image, cifti)
-    seconds = read_metadata(files.sidecars).get("RepetitionTime", in_header)
-    if seconds is None:
+    header_tr = _header_tr(image, cifti)
+    tr = read_metadata(files.sidecars).get("RepetitionTime", header_tr)
+    if tr is None:
         raise missing_repetition_time(path)
-    check_repetition_time(seconds, path)
+    check_repetition_time(tr, path)
     notices = atlas.notices(files.data.pairs.get("space"))
-    if in_header and not math.isclose(seconds, in_header, rel_tol=_SAME_TIME):
+    if header_tr and not math.isclose(tr, header_tr, rel_tol=_TR_TOLERANCE):
         notices.append(
-            f"The image's header gives a repetition time of {in_header:g} s, but its sidecar "
-            f"{seconds:g} s, which was used. Every frequency depends on it: check which is right."
+            f"The image's header gives a repetition time of {header_tr:g} s, but its sidecar "
+            f"{tr:g} s, which was used. Every frequency depends on it: check which is right."
         )
 
     confounds = read_confounds(files)
@@ -59,12 +58,13 @@ def read_image_run(
             f"{confounds.path}: has {len(confounds.table)} rows, but {path.name} has {volumes} "
             "volumes. Use the files of one fMRIPrep run, and --dummy-scans to drop volumes."
         )
-    dropped = confounds.unsteady_volumes() if dummy_scans is None else dummy_scans
-    limits = confounds.displacement(), dropped, fd_threshold
-    # A spike regressor leaves its volume at the series' mean. Censoring gives the same fit, and
-    # the gap is then allowed for wherever censoring is.
-    timeline = Timeline.of(*limits, confounds.spike_regressors(strategy).to_numpy().any(axis=1))
-    regressors = confounds.regressors(strategy, timeline.rows, seconds)
+    dropped = confounds.non_steady_state_volumes() if dummy_scans is None else dummy_scans
+    displacement = confounds.displacement()
+    # Censoring a volume gives the same fit as a spike regressor, and unlike that regressor it lets
+    # later steps correct for the gap.
+    spikes = confounds.spike_regressors(strategy).to_numpy().any(axis=1)
+    timeline = Timeline.of(displacement, dropped, fd_threshold, spikes)
+    regressors = confounds.regressors(strategy, timeline.rows, tr)
 
     if isinstance(geometry, CiftiAtlas):
         (means, voxels), mean_image = geometry.read_run(path, image, keep_voxels, checksum), None
@@ -78,7 +78,7 @@ def read_image_run(
     return ExtractedRun(
         atlas.parcels,
         means,
-        seconds,
+        tr,
         timeline,
         regressors,
         mean_image,
@@ -88,7 +88,12 @@ def read_image_run(
     )
 
 
-def _in_header(image: Any, cifti: bool) -> float | None:
+def read_confounds(files: RunFiles) -> Confounds:
+    path = _companion(files, "confounds", "_desc-confounds_timeseries.tsv")
+    return Confounds.read(path, files.companions.get("components"))
+
+
+def _header_tr(image: Any, cifti: bool) -> float | None:
     """The repetition time in seconds, unless it is the 0 or 1 that tools write for "unknown"."""
     if not cifti:
         return header_repetition_time(image)

@@ -1,4 +1,8 @@
-"""A caller's run, as the participant level would have read it from a dataset."""
+"""The inputs of the Python functions: arrays, DataFrames, images and numbers.
+
+They pass the same checks as a dataset's files, and become the same types, so that Python and the
+commands give the same results and the same errors.
+"""
 
 import math
 from dataclasses import replace
@@ -18,7 +22,14 @@ from bids_app.errors import InputError
 from bids_app.inputs.extracted import ExtractedRun, Timeline, is_standardised, voxel_size_of
 from bids_app.inputs.people.phenotypes import Phenotypes
 from bids_app.inputs.series_columns import in_atlas_order, match_columns
-from bids_app.io.limits import MAX_PARCELS, MAX_VOLUMES, check_repetition_time, refuse_above
+from bids_app.io.limits import (
+    KNEE_RANGE_HZ,
+    MAX_PARCELS,
+    MAX_VOLUMES,
+    MIN_COVERAGE,
+    check_repetition_time,
+    refuse_above,
+)
 from bids_app.io.names import Name
 from bids_app.io.nifti import open_image
 from bids_app.io.numbers import numbers_of, read_numbers
@@ -28,120 +39,7 @@ from bids_app.signals.denoise import clean_means, fill_first_row, interpolate_ce
 from bids_app.signals.parcels import ParcelMeans, drop_uncovered
 from bids_app.signals.run import Run
 
-# MERGED: A caller's arrays, tables and numbers, checked by the code that checks the commands'
-# MERGED: input.
-
-_KNEE_RANGE_HZ = (0.001, 5)
-
-
-def checked_arrays(
-    series: ArrayLike, confounds: ArrayLike | None, kept: ArrayLike | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """(volumes, parcels) and (volumes, k) float64, and (volumes,) bool.
-
-    As in a file of series, a row of NaN is a censored volume.
-    """
-    values = given_numbers(series, "series").to_numpy(float)
-    volumes = len(values)
-    refuse_above(MAX_VOLUMES, volumes, "volumes", "series")
-    regressors = np.empty((volumes, 0))
-    if confounds is not None:
-        regressors = fill_first_row(given_numbers(confounds, "confounds").to_numpy(float))
-    if len(regressors) != volumes:
-        raise InputError(
-            f"series has shape {values.shape}, for {len(regressors)} rows of confounds. "
-            "Give (volumes, parcels)."
-        )
-    usable = _kept_volumes(kept, volumes)
-    if not (is_empty := np.isnan(values).all(axis=1)).all():
-        usable &= ~is_empty
-    gaps = ~np.isfinite(values[usable]) & ~np.isnan(values[usable]).all(axis=0)
-    if gaps.any() or not np.isfinite(regressors).all():
-        raise InputError(
-            "series and confounds must be finite, but for whole parcels or volumes of NaN in the "
-            "series, and the first row of the confounds."
-        )
-    return values, regressors, usable
-
-
-def given_numbers(values: Any, name: str) -> pd.DataFrame:
-    """A row for each volume, from an array, a table or its path. Text is read as in a file."""
-    if isinstance(values, str | Path):
-        return read_numbers(Path(values), evenly_spaced=name == "series")
-    if isinstance(values, pd.Series) and name == "confounds":
-        values = values.to_frame()
-    try:
-        if isinstance(values, pd.DataFrame):
-            return values.astype(float)
-        table = np.ma.filled(np.ma.asarray(values, np.float64), np.nan)
-    except (TypeError, ValueError):
-        if isinstance(values, pd.DataFrame):
-            return numbers_of(Path(name), rows_of_frame(values), evenly_spaced=False)
-        raise InputError(f"{name} is no table of numbers. Give one row for each volume.") from None
-    if table.ndim != 2 and (table.ndim, name) != (1, "confounds"):
-        raise InputError(f"{name} has shape {table.shape}. Give one row for each volume.")
-    return pd.DataFrame(table, copy=False)
-
-
-def _kept_volumes(kept: ArrayLike | None, volumes: int) -> np.ndarray:
-    """From a value for each volume, or from positions as in nilearn's `sample_mask`."""
-    if kept is None:
-        return np.ones(volumes, bool)
-    given = np.asarray(kept).squeeze()
-    if given.shape == (volumes,) and all(value in (0, 1) for value in pd.Series(given).fillna(2)):
-        return given.astype(bool)
-    are_positions = given.ndim == 1 and given.dtype.kind in "iu" and len(given)
-    if are_positions and len(set(given)) == len(given) and 0 <= min(given) <= max(given) < volumes:
-        return np.isin(np.arange(volumes), given)
-    raise InputError(
-        f"kept has shape {given.shape} and type {given.dtype}, for {volumes} volumes. Give True or "
-        f"False for each volume, or the positions of those to keep, from 0 to {volumes - 1}."
-    )
-
-
-def checked_number(
-    value: object, name: str, least: float = -math.inf, most: float = math.inf
-) -> float:
-    """A finite number between two limits, as a flag takes it."""
-    try:
-        return Number(float, least, most)(value)
-    except ValueError as error:
-        raise InputError(f"{name}: {error}.") from None
-
-
-def checked_knees(knees: ArrayLike | None) -> tuple[float, float] | None:
-    """Two rising frequencies in Hz, from any sequence."""
-    if knees is None:
-        return None
-    cuts = [checked_number(cut, "knees", *_KNEE_RANGE_HZ) for cut in np.ravel(knees)]
-    if len(cuts) != 2 or cuts[0] >= cuts[1]:
-        raise InputError(f"knees are {knees}. Give two rising frequencies in Hz.")
-    return cuts[0], cuts[1]
-
-
-def given_people(table: pd.DataFrame, name: str) -> Phenotypes:
-    """A table with a row for each person, as if it had been saved and given to a command."""
-    rows = rows_of_frame(table)
-    if not all(rows[1]):
-        raise InputError(f"{name}: a column has no name. Name it, or leave it out.")
-    cells = as_table(name, rows).reindex(list(rows)[1:])  # With any row of empty text.
-    return Phenotypes(Path(name), cells.set_axis(list(map(str, table.index))), row_prefix="row ")
-
-
-# MERGED: An atlas's parcels, and their means in an image.
-
-MIN_COVERAGE = 0.5
-
-
-def atlas_parcels(atlas: str | Path = DEFAULT_ATLAS) -> Parcels:
-    """An atlas's parcels, in the order of the columns that `extract` returns.
-
-    Examples
-    --------
-    >>> atlas_parcels("AAL116").names[:2]
-    ('Precentral_L', 'Precentral_R')
-    """
-    return load_atlas(resolve_atlas(str(atlas))).parcels
+_TABLE_EXTENSIONS = (".tsv", ".csv")
 
 
 def extract(
@@ -150,9 +48,24 @@ def extract(
     atlas: str | Path = DEFAULT_ATLAS,
     min_coverage: float = MIN_COVERAGE,
 ) -> np.ndarray:
-    """(volumes, parcels) means of a NIfTI or CIFTI run in the atlas's space; NaN where uncovered.
+    """Extract the mean time series of each parcel from a preprocessed BOLD run.
 
-    A NIfTI run needs its brain `mask`. The `atlas` may be a table of spheres.
+    Parameters
+    ----------
+    bold : str or Path
+        A 4D NIfTI image or a CIFTI dense time series, in a space that the atlas fits.
+    mask : str or Path, optional
+        The run's brain mask. A NIfTI run needs it.
+    atlas : str or Path
+        A built-in atlas's name, a label image, or a table of spheres, as for `--atlas`.
+    min_coverage : float
+        The fraction of a parcel's voxels, from 0 to 1, that must lie inside the mask.
+
+    Returns
+    -------
+    ndarray of shape (volumes, parcels)
+        In the image's units, not denoised, and in the order of `atlas_parcels`. A parcel that is
+        constant or below `min_coverage` is a column of NaN.
 
     Examples
     --------
@@ -160,31 +73,31 @@ def extract(
     (150, 18)
     """
     min_coverage = checked_number(min_coverage, "min_coverage", 0, 1)
-    means, _, _ = read_image(Path(bold), mask, atlas, keep_voxels=False)
+    means, _, _ = _read_image(Path(bold), mask, atlas, keep_voxels=False)
     return drop_uncovered(means, np.ones(len(means.series), bool), min_coverage).series
 
 
-def read_image(
-    path: Path, mask: str | Path | None, atlas: str | Path, keep_voxels: bool
-) -> tuple[ParcelMeans, MeanImage | None, Voxels | None]:
-    resolved, space = resolve_atlas(str(atlas)), space_of(path)
-    fitting_spaces(resolved, space)
-    geometry = load_atlas(resolved, space).image_geometry
-    if isinstance(geometry, CiftiAtlas):
-        means, voxels = geometry.read_run(path, open_dtseries(path), keep_voxels)
-        return means, None, voxels
-    if not isinstance(mask, str | Path):
-        raise InputError(f"{path}: a NIfTI run needs a `mask`. Give the path of its brain mask.")
-    return geometry.read_run(path, open_image(path, 4), Path(mask), keep_voxels)
+def atlas_parcels(atlas: str | Path = DEFAULT_ATLAS) -> Parcels:
+    """List an atlas's parcels, in the order of the columns that `extract` returns.
 
+    Parameters
+    ----------
+    atlas : str or Path
+        A built-in atlas's name, a label image, or a table, as for `--atlas`.
 
-def space_of(path: Path) -> str | None:
-    return Name.of(path).pairs.get("space")
+    Returns
+    -------
+    Parcels
+        With `ids`, `names`, `networks` and `anatomy` of shape (parcels,), and `coordinates` of
+        shape (parcels, 3) in MNI mm. The last three are None if unknown. `table()` gives them as a
+        DataFrame.
 
-
-# MERGED: A caller's run, as the participant level would have read it from a dataset.
-
-_TABLES = (".tsv", ".csv")
+    Examples
+    --------
+    >>> atlas_parcels("AAL116").names[:2]
+    ('Precentral_L', 'Precentral_R')
+    """
+    return load_atlas(resolve_atlas(str(atlas))).parcels
 
 
 def given_run(
@@ -196,20 +109,23 @@ def given_run(
     kept: ArrayLike | None,
     keep_voxels: bool,
 ) -> ExtractedRun:
-    """From (volumes, parcels) `series`, or the path of an image. See `analyse` for the rest."""
+    """An `ExtractedRun` from (volumes, parcels) `series`, or the path of a table or an image.
+
+    The arguments are those of `bids_app.analyse`.
+    """
     repetition_time = checked_number(repetition_time, "repetition_time")
     check_repetition_time(repetition_time, "repetition_time")
     means = mean_image = voxels = None
-    if isinstance(series, str | Path) and Path(series).suffix.lower() not in _TABLES:
+    if isinstance(series, str | Path) and Path(series).suffix.lower() not in _TABLE_EXTENSIONS:
         if atlas is None:
             raise InputError(f"{series}: an image needs an `atlas`. Give its name or its file.")
-        means, mean_image, voxels = read_image(Path(series), mask, atlas, keep_voxels)
+        means, mean_image, voxels = _read_image(Path(series), mask, atlas, keep_voxels)
         series = means.series
     elif mask is not None:
         raise InputError("A `mask` belongs to an image. Give that image's path, or leave it out.")
     else:
-        series = _in_parcel_order(given_numbers(series, "series"), atlas)
-    table = None if confounds is None else given_numbers(confounds, "confounds")
+        series = _in_parcel_order(_as_numeric_table(series, "series"), atlas)
+    table = None if confounds is None else _as_numeric_table(confounds, "confounds")
     values, regressors, usable = checked_arrays(series, table, kept)
     parcels = _parcels(values, atlas)
 
@@ -229,14 +145,27 @@ def given_run(
     )
 
 
-def denoised(extracted: ExtractedRun) -> Run:
-    parcels, kept = extracted.parcels, extracted.timeline.kept
-    means = clean_means(extracted.means, extracted.regressors.to_numpy(float), kept, MIN_COVERAGE)
-    return Run(means.series, extracted.repetition_time, parcels.names, parcels.coordinates, kept)
+def _read_image(
+    path: Path, mask: str | Path | None, atlas: str | Path, keep_voxels: bool
+) -> tuple[ParcelMeans, MeanImage | None, Voxels | None]:
+    resolved, space = resolve_atlas(str(atlas)), space_of(path)
+    fitting_spaces(resolved, space)
+    geometry = load_atlas(resolved, space).image_geometry
+    if isinstance(geometry, CiftiAtlas):
+        means, voxels = geometry.read_run(path, open_dtseries(path), keep_voxels)
+        return means, None, voxels
+    if not isinstance(mask, str | Path):
+        raise InputError(f"{path}: a NIfTI run needs a `mask`. Give the path of its brain mask.")
+    return geometry.read_run(path, open_image(path, 4), Path(mask), keep_voxels)
+
+
+def space_of(path: Path) -> str | None:
+    """The `space` entity in an image's name."""
+    return Name.of(path).pairs.get("space")
 
 
 def _in_parcel_order(table: pd.DataFrame, atlas: str | Path | None) -> np.ndarray:
-    """Columns are matched by name or id. Numbers that only count them leave them in place."""
+    """Match columns to parcels by name or id. Ascending numeric labels leave them in place."""
     if table.columns.inferred_type != "string" and table.columns.is_monotonic_increasing:
         return table.to_numpy()
     table = table.rename(columns=str)
@@ -260,3 +189,108 @@ def _parcels(values: np.ndarray, atlas: str | Path | None) -> Parcels:
             "Give (volumes, parcels)."
         )
     return parcels
+
+
+def checked_arrays(
+    series: ArrayLike, confounds: ArrayLike | None, kept: ArrayLike | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Check and return the series, the confounds and the mask of kept volumes.
+
+    They are (volumes, parcels) float64, (volumes, k) float64 and (volumes,) bool. As in a file of
+    series, a row of NaN is a censored volume.
+    """
+    values = _as_numeric_table(series, "series").to_numpy(float)
+    volumes = len(values)
+    refuse_above(MAX_VOLUMES, volumes, "volumes", "series")
+    regressors = np.empty((volumes, 0))
+    if confounds is not None:
+        regressors = fill_first_row(_as_numeric_table(confounds, "confounds").to_numpy(float))
+    if len(regressors) != volumes:
+        raise InputError(
+            f"series has shape {values.shape}, for {len(regressors)} rows of confounds. "
+            "Give (volumes, parcels)."
+        )
+    usable = _kept_volumes(kept, volumes)
+    if not (is_empty := np.isnan(values).all(axis=1)).all():
+        usable &= ~is_empty
+    gaps = ~np.isfinite(values[usable]) & ~np.isnan(values[usable]).all(axis=0)
+    if gaps.any() or not np.isfinite(regressors).all():
+        raise InputError(
+            "series and confounds must be finite, but for whole parcels or volumes of NaN in the "
+            "series, and the first row of the confounds."
+        )
+    return values, regressors, usable
+
+
+def _as_numeric_table(values: Any, name: str) -> pd.DataFrame:
+    """A row for each volume, from an array, a table or its path. Text is read as in a file."""
+    if isinstance(values, str | Path):
+        return read_numbers(Path(values), evenly_spaced=name == "series")
+    if isinstance(values, pd.Series) and name == "confounds":
+        values = values.to_frame()
+    try:
+        if isinstance(values, pd.DataFrame):
+            return values.astype(float)
+        table = np.ma.filled(np.ma.asarray(values, np.float64), np.nan)
+    except (TypeError, ValueError):
+        if isinstance(values, pd.DataFrame):
+            return numbers_of(Path(name), rows_of_frame(values), evenly_spaced=False)
+        raise InputError(f"{name} is no table of numbers. Give one row for each volume.") from None
+    if table.ndim != 2 and (table.ndim, name) != (1, "confounds"):
+        raise InputError(f"{name} has shape {table.shape}. Give one row for each volume.")
+    return pd.DataFrame(table, copy=False)
+
+
+def _kept_volumes(kept: ArrayLike | None, volumes: int) -> np.ndarray:
+    """(volumes,) bool, from a boolean mask or from indices like nilearn's `sample_mask`."""
+    if kept is None:
+        return np.ones(volumes, bool)
+    values = np.asarray(kept).squeeze()
+    if values.shape == (volumes,) and all(value in (0, 1) for value in pd.Series(values).fillna(2)):
+        return values.astype(bool)
+    are_indices = values.ndim == 1 and values.dtype.kind in "iu" and len(values)
+    if (
+        are_indices
+        and len(set(values)) == len(values)
+        and 0 <= min(values) <= max(values) < volumes
+    ):
+        return np.isin(np.arange(volumes), values)
+    raise InputError(
+        f"kept has shape {values.shape} and type {values.dtype}, for {volumes} volumes. Give True "
+        f"or False for each volume, or the positions of those to keep, from 0 to {volumes - 1}."
+    )
+
+
+def checked_number(
+    value: object, name: str, least: float = -math.inf, most: float = math.inf
+) -> float:
+    """A finite number between two limits, checked as the value of a flag is."""
+    try:
+        return Number(float, least, most)(value)
+    except ValueError as error:
+        raise InputError(f"{name}: {error}.") from None
+
+
+def checked_knees(knees: ArrayLike | None) -> tuple[float, float] | None:
+    """Two rising frequencies in Hz, from any sequence."""
+    if knees is None:
+        return None
+    cutoffs = [checked_number(knee, "knees", *KNEE_RANGE_HZ) for knee in np.ravel(knees)]
+    if len(cutoffs) != 2 or cutoffs[0] >= cutoffs[1]:
+        raise InputError(f"knees are {knees}. Give two rising frequencies in Hz.")
+    return cutoffs[0], cutoffs[1]
+
+
+def given_people(table: pd.DataFrame, name: str) -> Phenotypes:
+    """`Phenotypes` from a DataFrame with a row for each participant, parsed as a file would be."""
+    rows = rows_of_frame(table)
+    if not all(rows[1]):
+        raise InputError(f"{name}: a column has no name. Name it, or leave it out.")
+    cells = as_table(name, rows).reindex(list(rows)[1:])  # With any row of empty text.
+    return Phenotypes(Path(name), cells.set_axis(list(map(str, table.index))), row_prefix="row ")
+
+
+def denoised(extracted: ExtractedRun) -> Run:
+    parcels, kept = extracted.parcels, extracted.timeline.kept
+    means = clean_means(extracted.means, extracted.regressors.to_numpy(float), kept, MIN_COVERAGE)
+    return Run(means.series, extracted.repetition_time, parcels.names, parcels.coordinates, kept)

@@ -1,4 +1,4 @@
-"""Where an input dataset keeps its parts: the preprocessed data, and the raw side."""
+"""Locate the preprocessed dataset and its raw dataset, given either as BIDS_DIR."""
 
 import logging
 import os
@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from bids_app.errors import InputError
+from bids_app.inputs.selection import participant_folders
 from bids_app.io.names import Name
 from bids_app.io.tables import read_json
 
@@ -23,18 +24,21 @@ _NESTINGS = (
     f"derivatives/*/{_FMRIPREP}",
     _FMRIPREP,
 )
-_SIGNS_OF_A_DATASET = ("participants.tsv", "participants.csv", "phenotype", "sub-*", "*_bold.json")
-# So many participants' folders are looked into to tell what kind of dataset a folder is.
-_SAMPLED_PEOPLE = 10
+_DATASET_MARKERS = ("participants.tsv", "participants.csv", "phenotype", "sub-*", "*_bold.json")
+# The number of participants' folders that are inspected to classify a dataset.
+_SAMPLED_PARTICIPANTS = 10
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Preprocessed data in `root`, the raw dataset if one was found, and the folder `given`."""
+    """The preprocessed dataset in `root`, and the `raw` dataset if one was found.
+
+    `bids_dir` is the folder that the user named. Where both datasets have a file, that one's wins.
+    """
 
     root: Path
     raw: Path | None = None
-    given: Path | None = field(default=None, compare=False)
+    bids_dir: Path | None = field(default=None, compare=False)
 
     @property
     def links(self) -> dict[str, Path]:
@@ -43,40 +47,42 @@ class Dataset:
 
     @property
     def participants_files(self) -> list[Path]:
-        """Each side's table of participants, that of the side which was given first."""
-        found = (
-            _existing(side, "participants.tsv") or _existing(side, "participants.csv")
-            for side in self._sides
+        """The participants table of each dataset, in order of precedence."""
+        tables = (
+            _existing(folder, "participants.tsv") or _existing(folder, "participants.csv")
+            for folder in self._by_precedence
         )
-        return [path for path in found if path]
+        return [path for path in tables if path]
 
     def find(self, relative: str) -> Path | None:
-        """A file or folder on either side, the one that was given first."""
-        return next(filter(None, (_existing(side, relative) for side in self._sides)), None)
+        """A file or folder in either dataset, by precedence."""
+        return next(
+            filter(None, (_existing(folder, relative) for folder in self._by_precedence)), None
+        )
 
     @property
-    def _sides(self) -> list[Path]:
-        sides = list(self.links.values())
-        return sides if self.given == self.root else sides[::-1]
+    def _by_precedence(self) -> list[Path]:
+        folders = list(self.links.values())
+        return folders if self.bids_dir == self.root else folders[::-1]
 
     def uri(self, path: Path) -> str:
-        """The BIDS URI of one of the dataset's files. Either side may lie inside the other."""
+        """The BIDS URI of a file. Either dataset may be nested in the other."""
         holders = [link for link in self.links.items() if path.is_relative_to(link[1])]
         name, folder = max(holders, key=lambda link: len(link[1].parts))
         return f"bids:{name}:{path.relative_to(folder).as_posix()}"
 
     def path(self, uri: str) -> Path | None:
-        """The file behind a URI, or None if it is on a raw side that is out of reach."""
+        """The file behind a BIDS URI, or None if it is in a raw dataset that was not found."""
         _, name, relative = uri.split(":", 2)
         return self.links[name] / relative if name in self.links else None
 
     def refuse_writing_to(self, folder: Path) -> None:
-        """Keep `folder` out of the input, except for the customary place under `derivatives/`.
+        """Refuse an output folder inside the input, unless it is under `derivatives/`.
 
-        A raw side that was only found may be a project's folder, with room for other things.
+        A raw dataset that the user did not name is exempt, as it may be a whole project's folder.
         """
         folder = folder.resolve()
-        for source in (self.root.resolve(), (self.given or self.raw or self.root).resolve()):
+        for source in (self.root.resolve(), (self.bids_dir or self.raw or self.root).resolve()):
             customary = source / "derivatives" in folder.parents
             if source == folder or (source in folder.parents and not customary):
                 raise InputError(
@@ -87,18 +93,18 @@ class Dataset:
 
 def open_dataset(bids_dir: Path) -> Dataset:
     """Find the preprocessed data at or under `bids_dir`, and the raw dataset that it came from."""
-    given = bids_dir.absolute()
-    if ".." in given.parts:
-        given = given.resolve()
-    if not given.is_dir():
+    top = bids_dir.absolute()
+    if ".." in top.parts:
+        top = top.resolve()
+    if not top.is_dir():
         raise InputError(f"{bids_dir}: no such folder. Give fMRIPrep's output folder.")
-    root = _find_preprocessed(given)
-    raw = next((folder for folder in _raw_candidates(root) if _is_other_side(folder, root)), None)
-    return Dataset(root, raw, given if given / "derivatives" in root.parents else root)
+    root = _find_preprocessed(top)
+    raw = next((folder for folder in _raw_candidates(root) if _is_raw_dataset(folder, root)), None)
+    return Dataset(root, raw, top if top / "derivatives" in root.parents else root)
 
 
 def check_description(dataset: Dataset) -> None:
-    """Say so if the dataset does not describe itself as BIDS asks. HALFpipe's never does."""
+    """Warn if dataset_description.json is missing or invalid. HALFpipe never writes one."""
     if halfpipe_inputs(dataset.root):
         return
     try:
@@ -108,93 +114,95 @@ def check_description(dataset: Dataset) -> None:
 
 
 def generator_of(root: Path) -> str:
-    """The tool that wrote a dataset, and its version, as `GeneratedBy` says; empty if unknown."""
-    makers = stated(root / "dataset_description.json", "GeneratedBy")
-    maker = makers[0] if isinstance(makers, list) and makers else None
-    if not isinstance(maker, dict):
-        return ""
-    return f"{maker.get('Name', '')} {maker.get('Version', '')}".strip()
+    """The name and version of the first tool in a dataset's `GeneratedBy`; empty if unknown."""
+    first = next(iter(_generated_by(root)), {})
+    return f"{first.get('Name', '')} {first.get('Version', '')}".strip()
 
 
 def halfpipe_inputs(root: Path) -> list[dict[str, Any]]:
     """The `files` of the `spec.json` two folders above HALFpipe's output, each with a `path`."""
-    files = stated(root.parent.parent / "spec.json", "files") if root.name == "halfpipe" else None
+    files = (
+        _json_value(root.parent.parent / "spec.json", "files") if root.name == "halfpipe" else None
+    )
     entries = files if isinstance(files, list) else []
     return [e for e in entries if isinstance(e, dict) and isinstance(e.get("path"), str)]
 
 
-def _find_preprocessed(given: Path) -> Path:
+def _find_preprocessed(top: Path) -> Path:
     """fMRIPrep's output under a folder; else the folder itself, or time series under it."""
     for nesting in _NESTINGS:
-        if found := sorted(path for path in given.glob(nesting) if any(_people(path))):
-            return _only(given, found, "fMRIPrep outputs")
-    derivatives = sorted(given.glob("derivatives/*"))
-    if derivatives and not _holds_runs(given):
-        found = [path for path in derivatives if not _is_ours(path) and _holds_runs(path)]
-        return _only(given, found, "preprocessed datasets") if found else given
-    return given
+        if candidates := sorted(
+            path for path in top.glob(nesting) if any(participant_folders(path))
+        ):
+            return _only(top, candidates, "fMRIPrep outputs")
+    derivatives = sorted(top.glob("derivatives/*"))
+    if derivatives and not _holds_runs(top):
+        candidates = [
+            path for path in derivatives if not _is_mbbn_output(path) and _holds_runs(path)
+        ]
+        return _only(top, candidates, "preprocessed datasets") if candidates else top
+    return top
 
 
-def _only(given: Path, found: list[Path], kind: str) -> Path:
-    if len(found) > 1:
+def _only(top: Path, candidates: list[Path], kind: str) -> Path:
+    if len(candidates) > 1:
         raise InputError(
-            f"{given} holds several {kind}: "
-            f"{', '.join(str(path.relative_to(given)) for path in found)}. Give one of them."
+            f"{top} holds several {kind}: "
+            f"{', '.join(str(path.relative_to(top)) for path in candidates)}. Give one of them."
         )
-    return found[0]
+    return candidates[0]
 
 
 def _raw_candidates(root: Path) -> Iterator[Path]:
-    """Places come before links: fMRIPrep links to a path such as /data, inside its container."""
+    """Conventional locations first, since fMRIPrep's link is often a path in its container."""
     for path in (root, root.resolve()):
         for parent in path.parents[:3]:
             if parent.name == "derivatives":
                 study = parent.parent
                 yield from (study, study / "rawdata", study / "sourcedata" / "raw")
     yield root / "sourcedata" / "raw"
-    links = stated(root / "dataset_description.json", "DatasetLinks")
+    links = _json_value(root / "dataset_description.json", "DatasetLinks")
     linked = [links.get("raw")] if isinstance(links, dict) else []
     linked += [entry["path"] for entry in halfpipe_inputs(root) if entry.get("datatype") == "bids"]
     for link in linked:
         if isinstance(link, str):
-            plain = unquote(link.removeprefix("file://")) if link.startswith("file://") else link
-            yield Path(os.path.realpath(root / plain))
+            target = unquote(link.removeprefix("file://")) if link.startswith("file://") else link
+            yield Path(os.path.realpath(root / target))
 
 
-def _is_other_side(folder: Path, root: Path) -> bool:
-    with suppress(OSError):  # Someone else's folder may be closed to us.
-        if folder.is_dir() and not folder.samefile(root) and not _is_ours(folder):
-            return any(any(folder.glob(sign)) for sign in _SIGNS_OF_A_DATASET)
+def _is_raw_dataset(folder: Path, root: Path) -> bool:
+    with suppress(OSError):  # The folder may be unreadable.
+        if folder.is_dir() and not folder.samefile(root) and not _is_mbbn_output(folder):
+            return any(any(folder.glob(sign)) for sign in _DATASET_MARKERS)
     return False
 
 
 def _holds_runs(folder: Path) -> bool:
     return any(
         name.is_series or name.is_preprocessed
-        for person in islice(_people(folder), _SAMPLED_PEOPLE)
-        for name in map(Name.of, person.rglob("sub-*"))
+        for participant in islice(participant_folders(folder), _SAMPLED_PARTICIPANTS)
+        for name in map(Name.of, participant.rglob("sub-*"))
     )
 
 
-def _is_ours(folder: Path) -> bool:
-    makers = stated(folder / "dataset_description.json", "GeneratedBy")
-    made_by_us = isinstance(makers, list) and any(
-        isinstance(maker, dict) and maker.get("Name") == "mbbn" for maker in makers
-    )
-    return made_by_us and stated(folder / "dataset_description.json", "FormatVersion") is not None
+def _is_mbbn_output(folder: Path) -> bool:
+    """Whether this is an output folder of mbbn. Imported series have no `FormatVersion`."""
+    by_mbbn = any(tool.get("Name") == "mbbn" for tool in _generated_by(folder))
+    return by_mbbn and _json_value(folder / "dataset_description.json", "FormatVersion") is not None
 
 
-def _people(folder: Path) -> Iterator[Path]:
-    return (path for path in folder.glob("sub-*") if path.is_dir())
+def _generated_by(root: Path) -> list[dict[str, Any]]:
+    tools = _json_value(root / "dataset_description.json", "GeneratedBy")
+    return [tool for tool in tools if isinstance(tool, dict)] if isinstance(tools, list) else []
 
 
-def stated(path: Path, key: str) -> Any:
-    """A value in a JSON file that may be absent or faulty."""
+def _json_value(path: Path, key: str) -> Any:
+    """The value of a key in a JSON file; None if the key or the file is missing or invalid."""
     with suppress(InputError, OSError):
         return read_json(path).get(key)
     return None
 
 
 def _existing(folder: Path, relative: str) -> Path | None:
-    """DataLad's link to content that was never fetched counts, so that the cause can be named."""
+    """The path if it exists. An unfetched DataLad link counts, so that the error can say so."""
     return folder / relative if os.path.lexists(folder / relative) else None

@@ -1,4 +1,4 @@
-"""Which participants and runs a command is about."""
+"""Select participants and runs, by label and by a BIDS filter file."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -15,9 +15,10 @@ _NO_VALUE = (None, "<Query.NONE: 1>")
 
 @dataclass(frozen=True)
 class Selection:
-    """Labels without their prefix, and allowed values by pybids entity. Empty means all.
+    """Participant labels without `sub-`, and the allowed values of each entity. Empty means all.
 
-    Among the values, None allows a run without the entity and "*" any run that has it.
+    Entities have pybids' names. Among the values, None allows a run without the entity, and "*" any
+    run that has it.
     """
 
     participants: tuple[str, ...] = ()
@@ -33,6 +34,7 @@ class Selection:
         filter_file: Path | None = None,
         atlas: str | None = None,
     ) -> "Selection":
+        """From --participant-label, --session-label, --task-id, --bids-filter-file and --atlas."""
         filters = _read_filters(filter_file) if filter_file else {}
         for entity, prefix, labels in (("session", "ses-", sessions), ("task", "task-", tasks)):
             if labels:
@@ -40,6 +42,7 @@ class Selection:
         return cls(_labels(participants or (), "sub-"), filters, atlas)
 
     def admits(self, entities: Mapping[str, str]) -> bool:
+        """Whether a file with these entities passes every filter."""
         return all(
             any(_matches(key, entities.get(key), allowed) for allowed in values)
             for key, values in self.filters.items()
@@ -48,16 +51,20 @@ class Selection:
     def folders(self, root: Path) -> Iterator[Path]:
         """The selected participants' folders. With labels given, `root` is not even listed."""
         if not self.participants:
-            yield from sorted(path for path in root.glob("sub-*") if path.is_dir())
+            yield from sorted(participant_folders(root))
         for label in self.participants:
             folder = root / f"sub-{label}"
             if folder.parent != root or not folder.is_dir():
-                present = (path.name[4:] for path in root.glob("sub-*") if path.is_dir())
+                present = (path.name[4:] for path in participant_folders(root))
                 raise InputError(
                     f"{root} has no folder sub-{label}.{did_you_mean(label, present)} "
                     "Check --participant-label."
                 )
             yield folder
+
+
+def participant_folders(root: Path) -> Iterator[Path]:
+    return (path for path in root.glob("sub-*") if path.is_dir())
 
 
 def functional_folders(participant_folder: Path) -> list[Path]:
@@ -90,7 +97,7 @@ def _read_filters(path: Path) -> dict[str, tuple[str | None, ...]]:
         raise InputError(
             f'{path}: has no filter for BOLD runs. Write {{"bold": {{"task": "rest"}}}}.'
         )
-    from bids.layout import Config  # Only now, as pybids is slow to import.
+    from bids.layout import Config  # Slow to import.
 
     known = [*Config.load("bids").entities, *Config.load("derivatives").entities, "cohort", "stat"]
     filters = {}

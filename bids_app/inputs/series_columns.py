@@ -1,4 +1,4 @@
-"""Which column of a table of series is which parcel."""
+"""Match the columns of a table of time series to an atlas's parcels, by name, id or position."""
 
 import re
 from collections import defaultdict
@@ -16,30 +16,12 @@ from bids_app.io.cells import column_key
 _TIME_COLUMNS = re.compile(r"(time|timepoint|t|tr|volume|vol|frame|scan|onset|index)(s|sec|ms)?")
 
 
-def counts_time(table: pd.DataFrame, name: str) -> bool:
-    """Whether a column is named like a clock or a row number, and only ever rises."""
-    return bool(_TIME_COLUMNS.fullmatch(column_key(name)) and (np.diff(table[name]) > 0).all())
-
-
-def as_in_atlas(names: Iterable[str], parcels: Parcels) -> list[str]:
-    """The atlas's spelling of each name that fits just one parcel but for case and punctuation."""
-    spellings: dict[str, list[str]] = defaultdict(list)
-    for name in parcels.names:
-        spellings[column_key(name)].append(name)
-    exact, spelt = set(parcels.names), list(names)
-    for position, name in enumerate(spelt):
-        if name not in exact and not (key := column_key(name)).isdecimal():
-            fitting = spellings[key]
-            spelt[position] = fitting[0] if len(fitting) == 1 and fitting[0] not in spelt else name
-    return spelt
-
-
 def match_columns(
     path: object, table: pd.DataFrame, parcels: Parcels | None
 ) -> tuple[Parcels, list[str]]:
-    """The parcels, from the header if no atlas is known, and the column of each.
+    """The parcels (from the header, if no atlas is known) and the name of each one's column.
 
-    A parcel that has no column gets its own name, which the table lacks.
+    A parcel without a column keeps its name, so that reindexing the table gives it NaN.
     """
     names = list(table.columns)
     if any(re.fullmatch(r"-?\d*\.\d+(e[-+]?\d+)?", name) for name in names):
@@ -104,3 +86,23 @@ def _by_position(path: object, table: pd.DataFrame, parcels: Parcels) -> list[st
             "drops parcels outside its mask. Give --atlas a table of just those that are left."
         )
     return list(table.columns)
+
+
+def as_in_atlas(names: Iterable[str], parcels: Parcels) -> list[str]:
+    """Respell each name as the atlas does, if it matches one parcel up to case and punctuation."""
+    spellings: dict[str, list[str]] = defaultdict(list)
+    for name in parcels.names:
+        spellings[column_key(name)].append(name)
+    exact, respelt = set(parcels.names), list(names)
+    for position, name in enumerate(respelt):
+        if name not in exact and not (key := column_key(name)).isdecimal():
+            matches = spellings[key]
+            respelt[position] = (
+                matches[0] if len(matches) == 1 and matches[0] not in respelt else name
+            )
+    return respelt
+
+
+def counts_time(table: pd.DataFrame, name: str) -> bool:
+    """Whether a column is a time axis: named like one, and strictly increasing."""
+    return bool(_TIME_COLUMNS.fullmatch(column_key(name)) and (np.diff(table[name]) > 0).all())

@@ -1,4 +1,9 @@
-"""A run's parcel series in a loose file of text, NumPy, MATLAB or CIFTI, in either orientation."""
+"""Read parcel time series from a file outside BIDS, for `mbbn-tools import-series`.
+
+The file may be delimited text, or in one of the formats of `series_tools`. Its orientation and its
+header are inferred, and the result has a column for each parcel of the atlas. Where either is
+ambiguous, the error asks the user to state it.
+"""
 
 import re
 from contextlib import suppress
@@ -24,29 +29,30 @@ from bids_app.io.limits import MAX_VOLUMES, refuse_above
 from bids_app.io.numbers import numbers_of
 from bids_app.io.tables import MISSING, as_numbers, read_text, unescape_formula
 
-#: The first of these groups that a folder has is taken. Beside the others, a .txt is likely a note.
+# The first of these groups that a folder has is imported. Beside the others, a .txt is likely a
+# note.
 EXTENSIONS = ((".csv", ".tsv", ".1d", ".npy", ".mat"), (".ptseries.nii", ".netts"), (".txt",))
-# A name that only counts, such as `#12`, `V12`, `ROI_12` or AFNI's `Mean_12`.
-_COUNTED = re.compile(
+# A generic column name, such as `#12`, `V12`, `ROI_12` or AFNI's `Mean_12`.
+_GENERIC_NAME = re.compile(
     r"#?(?:v|x|var|col|column|roi|parcel|region|node|mean|nzmean)?[_ .]?(\d+)", re.I
 )
 # A name that gives a parcel's id, as ABIDE's files and AFNI's do.
 _ID = re.compile(r"(?:#|#?(?:nz)?mean_)(\d+)", re.I)
-# Fewer rows are hardly a run's volumes, so they can only be parcels.
-_FEWEST_VOLUMES = 40
-# Series with a baseline or a low-pass are over so many times smoother in time than from parcel to
-# parcel. Without either, 1,592 real runs were between 0.44 and 2.3 times as smooth.
-_SMOOTHER = 4
+# An axis shorter than this is taken for parcels without further checks.
+_MIN_VOLUMES = 40
+# Series with a baseline or a low-pass filter are over this many times smoother along time than
+# across parcels. Without either, the ratio was 0.44 to 2.3 in 1,592 real runs.
+_SMOOTHNESS_RATIO = 4
 
 
 @dataclass(frozen=True)
 class Reading:
-    """What the user has said of the files.
+    """The user's description of the files to import.
 
     Attributes
     ----------
     atlas : the atlas's name or file
-    parcels_in : `columns` or `rows`; None to tell it from the atlas's size
+    parcels_in : `columns` or `rows`; None to infer it from the atlas's size
     variable : the array to take from a .mat file; None for the only one that fits
     columns : the first and last of the atlas's columns, from 1, in a file with several atlases
     """
@@ -58,30 +64,30 @@ class Reading:
     columns: tuple[int, int] | None = None
 
 
-def read_series_file(path: Path, reading: Reading) -> list[np.ndarray]:
+def read_series_file(path: Path, settings: Reading) -> list[np.ndarray]:
     """Each run's (volumes, parcels) in the atlas's order, with NaN where a value is missing.
 
     Only CONN's files hold more than one run.
     """
-    parcels, extension = reading.parcels, path.suffix.lower()
+    parcels, extension = settings.parcels, path.suffix.lower()
     column_names, row_names = None, None
-    if extension == ".mat" and not reading.variable and (tables := read_conn(path, parcels)):
-        return [_in_atlas_order(path, own.to_numpy(), list(own), parcels) for own in tables]
+    if extension == ".mat" and not settings.variable and (tables := read_conn(path, parcels)):
+        return [_in_atlas_order(path, table.to_numpy(), list(table), parcels) for table in tables]
     if path.name.endswith(".ptseries.nii"):
         values, column_names = read_ptseries(path)
     elif extension == ".npy":
         values = read_npy(path)
     elif extension == ".mat":
-        values = read_mat(path, reading.variable, len(parcels.names))
+        values = read_mat(path, settings.variable, len(parcels.names))
     else:
         values, column_names, row_names = _read_delimited(path, parcels)
     if extension == ".netts":  # AFNI's 3dNetCorr writes a row for each parcel.
-        reading = replace(reading, parcels_in=reading.parcels_in or "rows")
+        settings = replace(settings, parcels_in=settings.parcels_in or "rows")
 
-    if reading.columns:
-        chosen = list(range(reading.columns[0] - 1, reading.columns[1]))
+    if settings.columns:
+        chosen = list(range(settings.columns[0] - 1, settings.columns[1]))
         column_names = column_names and column_names[chosen[0] : chosen[-1] + 1]
-    elif chosen := list(ids := dpabi_columns(path, parcels, reading.atlas)):
+    elif chosen := list(ids := dpabi_columns(path, parcels, settings.atlas)):
         column_names = [f"#{number}" for number in ids.values()]
     if chosen:
         if max(chosen) >= values.shape[1]:
@@ -89,8 +95,8 @@ def read_series_file(path: Path, reading: Reading) -> list[np.ndarray]:
                 f"{path}: has {values.shape[1]} columns, but the atlas should reach to column "
                 f"{max(chosen) + 1}. Check --columns, or the ROI_OrderKey file beside it."
             )
-        values, reading = values[:, chosen], replace(reading, parcels_in="columns")
-    if _parcels_in(path, values, column_names, row_names, reading) == "rows":
+        values, settings = values[:, chosen], replace(settings, parcels_in="columns")
+    if _parcels_in(path, values, column_names, row_names, settings) == "rows":
         values, column_names = values.T, row_names
     return [_in_atlas_order(path, values, column_names, parcels)]
 
@@ -100,77 +106,77 @@ def _parcels_in(
     values: np.ndarray,
     column_names: list[str] | None,
     row_names: list[str] | None,
-    reading: Reading,
+    settings: Reading,
 ) -> str:
-    """The axis that names the parcels, or else the one that is as long as the atlas."""
-    parcels, (rows, columns) = reading.parcels, values.shape
+    """The parcels' axis: the one labelled with their names or ids, or else with their number."""
+    parcels, (rows, columns) = settings.parcels, values.shape
     count = len(parcels.names)
     if rows == columns and np.allclose(values, values.T, equal_nan=True):
         raise InputError(f"{path}: is a symmetric matrix, such as a correlation. Give time series.")
     axes = {"columns": (columns, column_names), "rows": (rows, row_names)}
     named = [axis for axis, (_, names) in axes.items() if names and _are_parcels(names, parcels)]
-    fitting = named or [axis for axis, (length, _) in axes.items() if length == count]
-    if reading.parcels_in:
-        fitting = [axis for axis in fitting if axis == reading.parcels_in]
-    if len(fitting) > 1:
+    candidates = named or [axis for axis, (length, _) in axes.items() if length == count]
+    if settings.parcels_in:
+        candidates = [axis for axis in candidates if axis == settings.parcels_in]
+    if len(candidates) > 1:
         raise InputError(
             f"{path}: has {rows} rows and {columns} columns, and either could be the atlas's "
             f"{count} parcels. Say which with --parcels-in columns or --parcels-in rows."
         )
-    if not fitting:
+    if not candidates:
         raise InputError(
             f"{path}: has {rows} rows and {columns} columns, but the atlas has {count} parcels"
-            f"{f', expected in {reading.parcels_in}' if reading.parcels_in else ''}. Give the "
+            f"{f', expected in {settings.parcels_in}' if settings.parcels_in else ''}. Give the "
             "atlas that the series were made with, or choose other files with --pattern, or the "
             "atlas's columns with --columns."
         )
-    if not named and not reading.parcels_in and count >= _FEWEST_VOLUMES:
-        # The atlas may be the wrong one, and the run just as long as it has parcels.
-        is_time_across = _roughness(values) > _SMOOTHER * _roughness(values.T)
-        if (fitting == ["rows"] and not is_time_across) or (
-            fitting == ["columns"] and is_time_across
+    if not named and not settings.parcels_in and count >= _MIN_VOLUMES:
+        # The atlas may be the wrong one, and the number of volumes equal its size by chance.
+        time_in_columns = _roughness(values) > _SMOOTHNESS_RATIO * _roughness(values.T)
+        if (candidates == ["rows"] and not time_in_columns) or (
+            candidates == ["columns"] and time_in_columns
         ):
             raise InputError(
-                f"{path}: has {rows} rows and {columns} columns. Its {fitting[0]} may be the "
+                f"{path}: has {rows} rows and {columns} columns. Its {candidates[0]} may be the "
                 f"atlas's {count} parcels, or {count} volumes of another atlas. If they are the "
-                f"parcels, say so with --parcels-in {fitting[0]}; if not, give that other atlas."
+                f"parcels, say so with --parcels-in {candidates[0]}; if not, give that other atlas."
             )
-    return fitting[0]
+    return candidates[0]
 
 
 def _roughness(values: np.ndarray) -> float:
-    """The mean squared step from one row to the next."""
+    """The mean squared successive difference between rows."""
     steps = np.diff(np.where(np.isfinite(values) & (values != 0), values, np.nan), axis=0)
     return float(np.nansum(steps**2) / max(np.isfinite(steps).sum(), 1))
 
 
 def _are_parcels(names: list[str], parcels: Parcels) -> bool:
-    """Bare numbers could count volumes too, but `#1 #2 ...` is how ABIDE's files give ids."""
+    """Whether labels are parcel names or ids. Bare numbers could also be volume numbers."""
     are_names = set(as_in_atlas(names, parcels)) <= set(parcels.names)
     return (are_names and not all(map(str.isdecimal, names))) or _are_ids(names, parcels)
 
 
 def _are_ids(names: list[str], parcels: Parcels) -> bool:
-    """Whether these give the atlas's ids, of which a few may be lost outside the field of view.
+    """Whether labels are the atlas's ids, of which 10% may be lost outside the field of view.
 
-    The first so many ids alone are more likely all the ids of a smaller atlas.
+    If only the highest ids are missing, they more likely belong to a smaller atlas.
     """
     ids = [int(match[1]) for match in map(_ID.fullmatch, names) if match]
-    is_start = sorted(ids) == sorted(parcels.ids)[: len(ids)]
+    is_prefix = sorted(ids) == sorted(parcels.ids)[: len(ids)]
     is_most = 0.9 * len(parcels.ids) <= len(ids) == len(names) and set(ids) <= set(parcels.ids)
-    return is_most and (len(ids) == len(parcels.ids) or not is_start)
+    return is_most and (len(ids) == len(parcels.ids) or not is_prefix)
 
 
 def _in_atlas_order(
     path: Path, values: np.ndarray, names: list[str] | None, parcels: Parcels
 ) -> np.ndarray:
-    """Match by name or by id. Parcels that are only counted are in the order of the ids."""
+    """Reorder the columns by name or id. Columns without either are taken to be in id order."""
     refuse_above(MAX_VOLUMES, len(values), "volumes", path)
     if np.isinf(values).any():
         raise InputError(f"{path}: holds an infinite value. Write a number or n/a there.")
     count = values.shape[1]
     if names is None or not set(as_in_atlas(names, parcels)) <= set(parcels.names):
-        counted = [_COUNTED.fullmatch(name) for name in names or ()]
+        counted = [_GENERIC_NAME.fullmatch(name) for name in names or ()]
         numbers = [int(match[1]) for match in counted if match]
         if len(numbers) == len(counted) and not parcels.ids_are_shared:
             raise InputError(
@@ -220,11 +226,9 @@ def _read_delimited(
     values = _as_values(path, rows, width)
     if column_names:
         table = pd.DataFrame(values, columns=column_names)
-        is_clock = [name in table and counts_time(table, name) for name in column_names]
-        column_names = [
-            name for name, clock in zip(column_names, is_clock, strict=True) if not clock
-        ]
-        values = values[:, ~np.array(is_clock)]
+        is_time = [name in table and counts_time(table, name) for name in column_names]
+        column_names = [name for name, time in zip(column_names, is_time, strict=True) if not time]
+        values = values[:, ~np.array(is_time)]
     return values, column_names, row_names
 
 
@@ -248,7 +252,7 @@ def _without_empty_end(row: list[str]) -> list[str]:
 
 
 def _is_heading(cells: list[str], parcels: Parcels, all_words: bool = False) -> bool:
-    """Whether a first row or column labels the others: with words, ids or even steps."""
+    """Whether a first row or column holds labels: words, parcel ids or an evenly spaced axis."""
     numbers = as_numbers(pd.Series(cells, dtype=object)).to_numpy()
     is_word = np.isnan(numbers) & [cell.lower() not in MISSING for cell in cells]
     if is_word.any():
@@ -259,7 +263,7 @@ def _is_heading(cells: list[str], parcels: Parcels, all_words: bool = False) -> 
 
 
 def _as_values(path: Path, rows: Rows, width: int) -> np.ndarray:
-    with suppress(ValueError):  # The usual file needs no look at each cell.
+    with suppress(ValueError):  # Most files need no cell-by-cell parsing.
         values = np.array(list(rows.values()), float)
         if values.shape[1] == width:
             return values

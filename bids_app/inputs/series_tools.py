@@ -1,4 +1,8 @@
-"""Series in the files of AFNI, C-PAC, CONN, Connectome Workbench and DPABI."""
+"""The file formats of parcel time series in NumPy, MATLAB and other fMRI software.
+
+This covers AFNI and C-PAC (`3dROIstats`), Connectome Workbench, CONN and DPABI. Nothing is
+unpickled.
+"""
 
 import math
 import re
@@ -24,119 +28,8 @@ from bids_app.io.limits import MAX_PARCELS, MAX_VOLUMES, refuse_above
 from bids_app.io.nifti import reading
 from bids_app.io.tables import read_text, require_file
 
-# MERGED: Matrices of numbers in NumPy's and MATLAB's files. Nothing is unpickled.
-
-_NO_NUMBERS = ("cell", "struct", "char", "object", "sparse", "logical")
-
-
-def read_npy(path: Path) -> np.ndarray:
-    """A 2D array of floats."""
-    require_file(path)
-    try:
-        stored = np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, EOFError) as error:
-        raise InputError(
-            f"{path}: is no plain array of numbers ({error}). Save it again with numpy.save, as "
-            "floats: pickled objects are never loaded."
-        ) from None
-    return _as_matrix(path, stored)
-
-
-def read_mat(path: Path, variable: str | None, length: int) -> np.ndarray:
-    """The named 2D array, or else the only one with an axis of this length."""
-    with _reading_mat(path):
-        if h5py.is_hdf5(path):  # Format 7.3, whose axes are stored in reverse.
-            with h5py.File(path, "r") as file:
-                shapes = {n: v.shape[::-1] for n, v in file.items() if isinstance(v, h5py.Dataset)}
-                return _as_matrix(path, file[_choose(path, shapes, variable, length)]).T
-        shapes = {name: shape for name, shape, kind in whosmat(path) if kind not in _NO_NUMBERS}
-        name = _choose(path, shapes, variable, length)
-        _check_size(path, shapes[name])
-        return _as_matrix(path, loadmat(path, variable_names=[name])[name])
-
-
-def read_mat_variables(path: Path, cells: Sequence[str], others: Sequence[str]) -> dict[str, Any]:
-    """Those of the variables that the file has; none unless all of `cells` are cell arrays.
-
-    A cell array becomes a list, of strings and of arrays.
-    """
-    with _reading_mat(path):
-        if h5py.is_hdf5(path):
-            with h5py.File(path, "r") as file:
-                if not all(getattr(file.get(name), "dtype", None) == "O" for name in cells):
-                    return {}
-                return {n: _from_hdf5(path, file[n]) for n in (*cells, *others) if n in file}
-        if not {*cells} <= {name for name, _, kind in whosmat(path) if kind == "cell"}:
-            return {}
-        refuse_above(8 * MAX_VOLUMES * MAX_PARCELS, path.stat().st_size, "bytes", path)
-        stored = loadmat(path, variable_names=[*cells, *others])
-        return {name: _from_scipy(stored[name]) for name in (*cells, *others) if name in stored}
-
-
-def _from_scipy(stored: np.ndarray) -> Any:
-    if stored.dtype.kind == "O":
-        return [_from_scipy(cell) for cell in stored.ravel()]
-    return "".join(stored.ravel()) if stored.dtype.kind == "U" else stored
-
-
-def _from_hdf5(path: Path, stored: Any) -> Any:
-    if not isinstance(stored, h5py.Dataset) or stored.attrs.get("MATLAB_empty"):
-        return np.empty((0, 0))
-    _check_size(path, stored.shape)
-    if stored.dtype.kind == "O":
-        return [_from_hdf5(path, stored.file[cell]) for cell in stored[()].ravel()]
-    is_text = stored.attrs.get("MATLAB_class") in (b"char", "char")
-    return "".join(map(chr, stored[()].ravel())) if is_text else stored[()].T
-
-
-@contextmanager
-def _reading_mat(path: Path) -> Iterator[None]:
-    require_file(path)
-    try:
-        yield
-    except (MatReadError, OSError, ValueError, TypeError, IndexError, zlib.error) as error:
-        raise InputError(f"{path}: damaged or no MATLAB file ({error}). Save it again.") from None
-
-
-def _choose(
-    path: Path, shapes: dict[str, tuple[int, ...]], variable: str | None, length: int
-) -> str:
-    matrices = [name for name, shape in shapes.items() if len(_long_axes(shape)) == 2]
-    fitting = [name for name in matrices if length in shapes[name]] or matrices
-    if variable in shapes:
-        return str(variable)
-    if variable is None and len(fitting) == 1:
-        return fitting[0]
-    listed = ", ".join(f"{n} ({' x '.join(map(str, shape))})" for n, shape in shapes.items())
-    cause = f"has no array '{variable}'.{did_you_mean(variable, shapes)}" if variable else ""
-    raise InputError(
-        f"{path}: {cause or 'cannot tell which variable holds the series.'} Its arrays of numbers "
-        f"are: {listed or 'none'}. Name one with --variable; it cannot be a cell or struct."
-    )
-
-
-def _as_matrix(path: Path, stored: Any) -> np.ndarray:
-    shape = _long_axes(stored.shape)
-    if len(shape) != 2 or stored.dtype.kind not in "iuf":
-        raise InputError(
-            f"{path}: holds {stored.dtype} values of shape {stored.shape}. "
-            "Give one run in each file, as a 2D array of real numbers."
-        )
-    _check_size(path, shape)
-    return np.array(stored, float).reshape(shape)
-
-
-def _check_size(path: Path, shape: tuple[int, ...]) -> None:
-    refuse_above(MAX_VOLUMES * MAX_PARCELS, math.prod(shape), "values", path)
-
-
-def _long_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(length for length in shape if length != 1)
-
-
-# MERGED: Series in the files of AFNI, C-PAC, CONN, Connectome Workbench and DPABI.
-
-#: The series among all else that CONN, DPABI and C-PAC write into a folder, as `--pattern`s.
+_NON_NUMERIC = ("cell", "struct", "char", "object", "sparse", "logical")
+# The `--pattern`s that pick the series from the other outputs of CONN, DPABI and C-PAC.
 TOOL_PATTERNS = (
     "ROI_Subject{subject}_Condition000.mat",
     "ROISignals_*.mat",
@@ -198,43 +91,45 @@ def read_conn(path: Path, parcels: Parcels) -> list[pd.DataFrame]:
     The cells of `data` hold every region of the project, tissues and covariates among them, and
     `names` calls a parcel `<atlas>.<name>`, or `<atlas>.cluster<id>` if it had no table of names.
     """
-    stored = read_mat_variables(path, ("data", "names"), ("data_sessions", "conditionweights"))
-    if not stored:
+    variables = _read_mat_variables(path, ("data", "names"), ("data_sessions", "conditionweights"))
+    if not variables:
         return []
-    if len(weights := stored.get("conditionweights", ())) and np.mean(weights[0] > 0) < 0.9:
+    if len(weights := variables.get("conditionweights", ())) and np.mean(weights[0] > 0) < 0.9:
         raise InputError(
             f"{path}: holds all volumes, of which only some belong to its condition. Give the "
             "file that ends in Condition000.mat, whose sessions become runs."
         )
     atlases: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
     by_id = {f"cluster{n:03}": name for n, name in zip(parcels.ids, parcels.names, strict=True)}
-    names = list(map(str, stored["names"]))
+    names = list(map(str, variables["names"]))
     short = as_in_atlas((name.partition(".")[2] for name in names), parcels)
-    for name, whole, own, cell in zip(
-        names, as_in_atlas(names, parcels), short, stored["data"], strict=False
+    for name, whole, label, cell in zip(
+        names, as_in_atlas(names, parcels), short, variables["data"], strict=False
     ):
-        atlas, own = ("", whole) if whole in parcels.names else (name.partition(".")[0], own)
-        if own and isinstance(cell, np.ndarray) and cell.ndim == 2 and cell.size:
-            atlases[atlas][by_id.get(own, own)] = cell[:, 0]  # Further columns are components.
-    fitting = [own for own in atlases.values() if own.keys() <= set(parcels.names)]
+        atlas, label = ("", whole) if whole in parcels.names else (name.partition(".")[0], label)
+        if label and isinstance(cell, np.ndarray) and cell.ndim == 2 and cell.size:
+            atlases[atlas][by_id.get(label, label)] = cell[:, 0]  # Further columns are components.
+    candidates = [regions for regions in atlases.values() if regions.keys() <= set(parcels.names)]
     # A smaller atlas's numbered clusters would fit too.
-    fitting = [own for own in fitting if len(own) >= 0.9 * len(parcels.names)]
-    if len(fitting) != 1 or len(lengths := {len(cell) for cell in fitting[0].values()}) != 1:
-        held = ", ".join(f"{len(own)} like '{a}.{next(iter(own))}'" for a, own in atlases.items())
+    candidates = [regions for regions in candidates if len(regions) >= 0.9 * len(parcels.names)]
+    if len(candidates) != 1 or len(lengths := {len(cell) for cell in candidates[0].values()}) != 1:
+        listed = ", ".join(
+            f"{len(regions)} like '{a}.{next(iter(regions))}'" for a, regions in atlases.items()
+        )
         raise InputError(
-            f"{path}: cannot tell which of its regions ({held or 'none of an atlas'}) are the "
+            f"{path}: cannot tell which of its regions ({listed or 'none of an atlas'}) are the "
             f"atlas's {len(parcels.names)} parcels, named like '{parcels.names[0]}'. Give --atlas "
             "a table with the names that CONN has for one of its atlases."
         )
     table, sessions = (
-        pd.DataFrame(fitting[0], dtype=float),
-        np.ravel(stored.get("data_sessions", ())),
+        pd.DataFrame(candidates[0], dtype=float),
+        np.ravel(variables.get("data_sessions", ())),
     )
-    return [own for _, own in table.groupby(sessions)] if {len(sessions)} == lengths else [table]
+    return [run for _, run in table.groupby(sessions)] if {len(sessions)} == lengths else [table]
 
 
 def dpabi_columns(path: Path, parcels: Parcels, atlas: str) -> dict[int, str]:
-    """By column from 0, the ids of the atlas in DPABI's `ROISignals_*`; empty without its key.
+    """The atlas's ids by column (from 0) in DPABI's `ROISignals_*`; empty without its key file.
 
     The `ROI_OrderKey_*` beside it lists each column's number, label and mask file.
     """
@@ -246,14 +141,121 @@ def dpabi_columns(path: Path, parcels: Parcels, atlas: str) -> dict[int, str]:
         if match := re.fullmatch(r"(\d+)\t(\d+)\t(.+)", line.strip()):
             masks[re.split(r"[/\\]", match[3])[-1]][int(match[1]) - 1] = match[2]
     ids = set(map(str, parcels.ids))
-    fitting = [mask for mask, own in masks.items() if set(own.values()) == ids]
+    matching = [mask for mask, labels in masks.items() if set(labels.values()) == ids]
     named = [mask for mask in masks if Path(atlas).name.partition(".")[0] == mask.partition(".")[0]]
-    if len(chosen := named or fitting) == 1:
+    if len(chosen := named or matching) == 1:
         return masks[chosen[0]]
     if len(masks) < 2:  # Its ids matter only if resampling has lost some parcels.
-        return next((own for own in masks.values() if len(own) < len(ids)), {})
-    held = "; ".join(f"{mask} in {min(own) + 1}-{max(own) + 1}" for mask, own in masks.items())
+        return next((labels for labels in masks.values() if len(labels) < len(ids)), {})
+    listed = "; ".join(
+        f"{mask} in {min(labels) + 1}-{max(labels) + 1}" for mask, labels in masks.items()
+    )
     raise InputError(
-        f"{key}: {len(fitting)} of its masks have the atlas's {len(ids)} ids. It lists {held}. "
+        f"{key}: {len(matching)} of its masks have the atlas's {len(ids)} ids. It lists {listed}. "
         "Give the atlas of one of them, and say which with --columns."
     )
+
+
+def read_npy(path: Path) -> np.ndarray:
+    """A 2D array of floats."""
+    require_file(path)
+    try:
+        stored = np.lib.format.open_memmap(path, mode="r")
+    except (ValueError, EOFError) as error:
+        raise InputError(
+            f"{path}: is no plain array of numbers ({error}). Save it again with numpy.save, as "
+            "floats: pickled objects are never loaded."
+        ) from None
+    return _as_matrix(path, stored)
+
+
+def read_mat(path: Path, variable: str | None, length: int) -> np.ndarray:
+    """The named 2D array, or else the only one with an axis of this length."""
+    with _reading_mat(path):
+        if h5py.is_hdf5(path):  # Format 7.3, whose axes are stored in reverse.
+            with h5py.File(path, "r") as file:
+                shapes = {n: v.shape[::-1] for n, v in file.items() if isinstance(v, h5py.Dataset)}
+                return _as_matrix(path, file[_choose_variable(path, shapes, variable, length)]).T
+        shapes = {name: shape for name, shape, kind in whosmat(path) if kind not in _NON_NUMERIC}
+        name = _choose_variable(path, shapes, variable, length)
+        _check_size(path, shapes[name])
+        return _as_matrix(path, loadmat(path, variable_names=[name])[name])
+
+
+def _choose_variable(
+    path: Path, shapes: dict[str, tuple[int, ...]], variable: str | None, length: int
+) -> str:
+    matrices = [name for name, shape in shapes.items() if len(_squeezed(shape)) == 2]
+    candidates = [name for name in matrices if length in shapes[name]] or matrices
+    if variable in shapes:
+        return str(variable)
+    if variable is None and len(candidates) == 1:
+        return candidates[0]
+    listed = ", ".join(f"{n} ({' x '.join(map(str, shape))})" for n, shape in shapes.items())
+    cause = f"has no array '{variable}'.{did_you_mean(variable, shapes)}" if variable else ""
+    raise InputError(
+        f"{path}: {cause or 'cannot tell which variable holds the series.'} Its arrays of numbers "
+        f"are: {listed or 'none'}. Name one with --variable; it cannot be a cell or struct."
+    )
+
+
+def _read_mat_variables(path: Path, cells: Sequence[str], others: Sequence[str]) -> dict[str, Any]:
+    """Those of the variables that the file has; none unless all of `cells` are cell arrays.
+
+    A cell array becomes a list, of strings and of arrays.
+    """
+    with _reading_mat(path):
+        if h5py.is_hdf5(path):
+            with h5py.File(path, "r") as file:
+                if not all(getattr(file.get(name), "dtype", None) == "O" for name in cells):
+                    return {}
+                return {n: _from_hdf5(path, file[n]) for n in (*cells, *others) if n in file}
+        if not {*cells} <= {name for name, _, kind in whosmat(path) if kind == "cell"}:
+            return {}
+        refuse_above(8 * MAX_VOLUMES * MAX_PARCELS, path.stat().st_size, "bytes", path)
+        stored = loadmat(path, variable_names=[*cells, *others])
+        return {name: _from_scipy(stored[name]) for name in (*cells, *others) if name in stored}
+
+
+def _from_scipy(stored: np.ndarray) -> Any:
+    if stored.dtype.kind == "O":
+        return [_from_scipy(cell) for cell in stored.ravel()]
+    return "".join(stored.ravel()) if stored.dtype.kind == "U" else stored
+
+
+def _from_hdf5(path: Path, stored: Any) -> Any:
+    if not isinstance(stored, h5py.Dataset) or stored.attrs.get("MATLAB_empty"):
+        return np.empty((0, 0))
+    _check_size(path, stored.shape)
+    if stored.dtype.kind == "O":
+        return [_from_hdf5(path, stored.file[cell]) for cell in stored[()].ravel()]
+    is_text = stored.attrs.get("MATLAB_class") in (b"char", "char")
+    return "".join(map(chr, stored[()].ravel())) if is_text else stored[()].T
+
+
+@contextmanager
+def _reading_mat(path: Path) -> Iterator[None]:
+    require_file(path)
+    try:
+        yield
+    except (MatReadError, OSError, ValueError, TypeError, IndexError, zlib.error) as error:
+        raise InputError(f"{path}: damaged or no MATLAB file ({error}). Save it again.") from None
+
+
+def _as_matrix(path: Path, stored: Any) -> np.ndarray:
+    shape = _squeezed(stored.shape)
+    if len(shape) != 2 or stored.dtype.kind not in "iuf":
+        raise InputError(
+            f"{path}: holds {stored.dtype} values of shape {stored.shape}. "
+            "Give one run in each file, as a 2D array of real numbers."
+        )
+    _check_size(path, shape)
+    return np.array(stored, float).reshape(shape)
+
+
+def _check_size(path: Path, shape: tuple[int, ...]) -> None:
+    refuse_above(MAX_VOLUMES * MAX_PARCELS, math.prod(shape), "values", path)
+
+
+def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(length for length in shape if length != 1)

@@ -1,4 +1,4 @@
-"""A run's metadata, gathered by BIDS inheritance."""
+"""A run's JSON metadata, merged by the BIDS inheritance principle."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,7 +25,8 @@ class SidecarIndex:
             for sidecar in self._listing(self._root / folder)
             if sidecar.suffix in (name.suffix, "bold")
             and sidecar.applies_to(name)
-            and sidecar.extension == (".dtseries.json" if _is_twin(sidecar, name) else ".json")
+            and sidecar.extension
+            == (".dtseries.json" if _is_cifti_sidecar(sidecar, name) else ".json")
         ]
 
     def _listing(self, folder: Path) -> list[Name]:
@@ -35,7 +36,7 @@ class SidecarIndex:
         return self._listings[folder]
 
 
-def _is_twin(sidecar: Name, name: Name) -> bool:
+def _is_cifti_sidecar(sidecar: Name, name: Name) -> bool:
     """Before 22.0, fMRIPrep ended a CIFTI file's sidecar in `.dtseries.json`."""
     return sidecar.extension == ".dtseries.json" and name.extension == ".dtseries.nii"
 
@@ -70,10 +71,10 @@ def read_metadata(sidecars: Sequence[Path]) -> dict[str, Any]:
 
 
 def lacks_repetition_time(sidecars: Sequence[Path]) -> bool:
-    """Whether these sidecars are sound, and give none."""
+    """Whether these sidecars are valid, but give no repetition time."""
     try:
         return "RepetitionTime" not in read_metadata(sidecars)
-    except InputError:  # The fault is named when that run is analysed.
+    except InputError:  # The error is reported when that run is analysed.
         return False
 
 

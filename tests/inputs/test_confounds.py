@@ -131,8 +131,8 @@ def test_only_the_first_row_may_be_missing(read, column):
 
 def test_unsteady_volumes_are_dropped_and_mean_motion_skips_the_first_row(read):
     flags = {f"non_steady_state_outlier0{k}": (np.arange(150) == k).astype(int) for k in range(3)}
-    assert read(TABLE.assign(**flags)).unsteady_volumes() == 3
-    assert read().unsteady_volumes() == 0
+    assert read(TABLE.assign(**flags)).non_steady_state_volumes() == 3
+    assert read().non_steady_state_volumes() == 0
     timeline = Timeline.of(read().displacement(), 0, None)
     assert timeline.mean_fd == pytest.approx(TABLE["framewise_displacement"][1:].mean())
 

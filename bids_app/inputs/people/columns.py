@@ -1,4 +1,8 @@
-"""One column of a table about people, as measurements or as categories, and its faults."""
+"""Parse one phenotypic column as numeric or categorical, and detect data-entry errors in it.
+
+Errors that would silently change a result are refused, with the participant and the cell: codes for
+missing data such as -999, words among numbers, ambiguous commas, and misspelt levels.
+"""
 
 import re
 from collections import Counter
@@ -25,22 +29,30 @@ _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _MISSING_CODE = re.compile(r"-([6-9])\1+|-?([6-9])\2{2,}|-?99+[5-8]")
 _MEANS_MISSING = re.compile(r"missing|unknown|refus|declin|not |n/a|know", re.IGNORECASE)
 _AGE_BAND = re.compile(r"(\d+(?:\.\d+)?) ?(?:-|\N{EN DASH}|to) ?(\d+(?:\.\d+)?)")
-_SHORTEST_MISSPELT = 5
+_MIN_TYPO_WORD_LENGTH = 5
 
 
 @dataclass(frozen=True)
 class Column:
-    """Text or NaN by participant label, the column's role, and its sidecar's `Levels`."""
+    """One column of a phenotypic table.
+
+    Attributes
+    ----------
+    cells : text or NaN, indexed by participant label
+    role : its key in `names.USUAL_NAMES`, such as `age`, if it has one
+    sidecar_levels : the `Levels` in its sidecar
+    row_prefix : what messages put before a row's label
+    """
 
     path: Path
     name: str
     cells: pd.Series
     role: str | None
-    described: Mapping[str, str]
+    sidecar_levels: Mapping[str, str]
     row_prefix: str = "sub-"
 
     def measurements(self) -> pd.Series:
-        """Floats, with NaN also for words and for codes that stand for "missing".
+        """Parse leniently to floats: words and missing-data codes become NaN.
 
         An age band such as 25-30 counts as its midpoint, and an open one such as 89+ as its start.
         """
@@ -49,7 +61,7 @@ class Column:
         return values.mask(_is_missing_code(values))
 
     def numbers(self) -> pd.Series:
-        """The measurements, unless a cell is none."""
+        """Parse strictly to floats: a word or a missing-data code is an error."""
         self._refuse_uncalculated()
         commas = [cell for cell in self.cells.dropna() if "," in cell]
         if 0 < len(commas) < self.cells.count() and all(map(_THOUSANDS.fullmatch, commas)):
@@ -58,11 +70,11 @@ class Column:
                 "thousands or decimals. Write the numbers without it, or with a decimal point."
             )
         values = self.measurements()
-        wrong = self.cells[self.cells.notna() & values.isna()]
-        if len(wrong):
+        invalid = self.cells[self.cells.notna() & values.isna()]
+        if len(invalid):
             raise InputError(
                 f"{self.path}: column '{self.name}' holds numbers, but has "
-                f"{self._examples(wrong)}. Write a plain number, or n/a for a missing value."
+                f"{self._examples(invalid)}. Write a plain number, or n/a for a missing value."
             )
         return values
 
@@ -77,15 +89,17 @@ class Column:
         return cells.map(lambda cell: spelling[cell.casefold()], na_action="ignore").astype(object)
 
     def checked_categories(self, is_tested: bool) -> pd.Series:
-        """The categories, unless one is a code for "missing" or a slip of the keyboard."""
+        """`categories`, where a missing-data code or a typing error is an error."""
         self._refuse_uncalculated()
         values = self.categories()
         numbers = as_numbers(values)
         is_code = _is_missing_code(numbers)
-        if self.role == "site":  # Its numbers are names, and may be any.
+        if self.role == "site":  # Sites may be numbered arbitrarily.
             is_code &= numbers < 0
-        meant = [code for code, text in self.described.items() if not _MEANS_MISSING.search(text)]
-        codes = values[is_code & ~values.isin(meant)]
+        declared = [
+            code for code, text in self.sidecar_levels.items() if not _MEANS_MISSING.search(text)
+        ]
+        codes = values[is_code & ~values.isin(declared)]
         if len(codes):
             raise InputError(
                 f"{self.path}: column '{self.name}' has {self._examples(codes)}, which looks "
@@ -100,23 +114,25 @@ class Column:
 
     def sexes(self) -> pd.Series:
         """`female`, `male` or NaN."""
-        meanings = self.categories().map(lambda c: self.described.get(c, c), na_action="ignore")
+        meanings = self.categories().map(
+            lambda c: self.sidecar_levels.get(c, c), na_action="ignore"
+        )
         words = {written: _SEX_WORDS[letter] for written, letter in _SEXES.items()}
         return meanings.map(lambda text: words.get(text.lower()), na_action="ignore")
 
     def pooled(self, is_categorical: bool) -> pd.Series:
-        """One cell for each label, where labels repeat: the mean, or the category if it is one."""
+        """Aggregate repeated labels: the mean of numbers, or the category if it is constant."""
         by_person = self.categories().groupby(level=0)
         if is_categorical:
             return by_person.first().where(by_person.nunique() == 1)
         values = self.measurements()
         means = values.groupby(level=0).mean().map(repr, na_action="ignore").astype(object)
-        # A cell at fault stays, to be named if the column is ever used.
-        wrong = self.cells[self.cells.notna() & values.isna()].groupby(level=0).first()
-        return means.where(~means.index.isin(wrong.index), wrong.reindex(means.index))
+        # An invalid cell is kept, to be reported if the column is ever used.
+        invalid = self.cells[self.cells.notna() & values.isna()].groupby(level=0).first()
+        return means.where(~means.index.isin(invalid.index), invalid.reindex(means.index))
 
     def reference_level(self, levels: list[str], reference: str | None) -> str:
-        """The level that `--reference` names, or else the one that is called like a control."""
+        """The level that `--reference` names, or else the one named like a control group."""
         self._refuse_uncalculated()
         listed = f"Its levels are: {', '.join(levels[:12])}."
         if reference is None:
@@ -152,40 +168,45 @@ class Column:
 
     def _refuse_misspelt(self, suspects: pd.Series, words: list[str]) -> None:
         for label, suspect in suspects.dropna().drop_duplicates().items():
-            meant = next((word for word in words if _is_slip(suspect, word)), None)
-            if meant and suspect not in self.described:
+            intended = next((word for word in words if _is_typo(suspect, word)), None)
+            if intended and suspect not in self.sidecar_levels:
                 raise InputError(
                     f"{self.path}: column '{self.name}' has '{suspect}' for {self.row_prefix}"
-                    f"{label}. Did you mean '{meant}'? Correct it, or write n/a to leave that "
+                    f"{label}. Did you mean '{intended}'? Correct it, or write n/a to leave that "
                     "person out."
                 )
 
 
-def _is_slip(written: str, word: str) -> bool:
-    """Whether a letter is added, lost, changed or swapped with its neighbour, inside a long word.
+def _is_typo(written: str, word: str) -> bool:
+    """Whether `written` is a Damerau-Levenshtein distance of 1 from `word`, inside a long word.
 
-    Real levels differ at the start (`atypical`), or in a mark (`ADHD-C`, `bipolar II`, `groupb`).
+    Distinct levels differ at the start (`atypical`) or in a suffix (`ADHD-C`, `bipolar II`,
+    `groupb`), so such differences do not count.
     """
     one, other = written.lower(), word.lower()
-    start = _shared_length(one, other)
-    end = _shared_length(one[start:][::-1], other[start:][::-1])
-    ours, theirs = written[start : len(one) - end], word[start : len(other) - end]
-    is_swap = len(ours) == 2 and ours == theirs[::-1]
-    is_one_letter = max(len(ours), len(theirs)) == 1 and bool(end or not (ours and theirs))
+    start = _common_prefix_length(one, other)
+    end = _common_prefix_length(one[start:][::-1], other[start:][::-1])
+    written_part, word_part = written[start : len(one) - end], word[start : len(other) - end]
+    is_swap = len(written_part) == 2 and written_part == word_part[::-1]
+    is_one_letter = max(len(written_part), len(word_part)) == 1 and bool(
+        end or not (written_part and word_part)
+    )
     changed = max(one, other, key=len)
     around = [m[0] for m in re.finditer(r"[^\W\d_]+", changed) if m.start() < start < m.end()]
-    is_inside = bool(around) and (len(around[0]) >= _SHORTEST_MISSPELT or other == "male")
+    is_inside = bool(around) and (len(around[0]) >= _MIN_TYPO_WORD_LENGTH or other == "male")
     return (
-        (is_swap or is_one_letter) and is_inside and ((ours + theirs).islower() or word.isupper())
+        (is_swap or is_one_letter)
+        and is_inside
+        and ((written_part + word_part).islower() or word.isupper())
     )
 
 
-def _shared_length(one: str, other: str) -> int:
+def _common_prefix_length(one: str, other: str) -> int:
     return len(list(takewhile(bool, map(str.__eq__, one, other))))
 
 
 def _is_missing_code(values: pd.Series) -> pd.Series:
-    """Numbers such as -9999 that lie further from all others than those lie from each other."""
+    """Flag codes such as -9999 that lie further from the other values than those values' range."""
     codes = [value for value in values.dropna().unique() if _MISSING_CODE.fullmatch(f"{value:g}")]
     suspect = values.isin(codes)
     others = values[~suspect]

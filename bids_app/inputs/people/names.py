@@ -1,4 +1,8 @@
-"""What a column's name tells: the role that it plays, and the visit that it belongs to."""
+"""Interpret the names of phenotypic columns: their role, and the visit that they belong to.
+
+A role is one of the variables that the analyses recognise without being told, such as age or site.
+A visit is a time point as a table writes it, and a session is one as the BIDS folders name it.
+"""
 
 import re
 from collections import defaultdict
@@ -17,13 +21,8 @@ USUAL_NAMES = {
     "mean_fd": ("mean_fd", "fd_mean", "func_mean_fd", "mean_framewise_displacement"),
 }
 _VISIT_WORD = r"(?:session|sess|ses|visit|wave|timepoint|time|tp|t|v|w)"
-_GAP = r"[\W_]"
+_SEPARATOR = r"[\W_]"
 _NUMBERED_VISIT = re.compile(rf"(?:ses)?{_VISIT_WORD}?0*(\d+)")
-
-
-def role_key(column: str) -> str:
-    """A column's key without a session or a unit: `age_ses-T1` and `Age (years)` give `age`."""
-    return column_key(re.sub(r"(?i)[_ ]ses[-_].*|\(.*\)", "", column))
 
 
 def role_of(column: str) -> str | None:
@@ -32,30 +31,24 @@ def role_of(column: str) -> str | None:
     return next((r for r, names in USUAL_NAMES.items() if key in map(column_key, names)), None)
 
 
-def match_session(written: str, sessions: Collection[str]) -> str | None:
-    """The session that a table means: `ses-01`, `1` and `visit 1` all mean `01`.
+def role_key(column: str) -> str:
+    """Normalise a name, without its session or unit: `age_ses-T1` and `Age (years)` give `age`."""
+    return column_key(re.sub(r"(?i)[_ ]ses[-_].*|\(.*\)", "", column))
 
-    So does `visit_1_arm_1`, as REDCap names its events.
+
+def match_session(written: str, sessions: Collection[str]) -> str | None:
+    """The session that a visit's label refers to: `ses-01`, `1` and `visit 1` are all `01`.
+
+    So is `visit_1_arm_1`, as REDCap names its events.
     """
     label = re.sub(r"(?i)^ses[-_]|(?<=\d)[.,]0+$|_arm_\d+$", "", written)
     if label in sessions:
         return label
     for key in (column_key, _visit_key):
-        alike = [session for session in sessions if key(session) == key(label)]
-        if len(alike) == 1:
-            return alike[0]
+        matches = [session for session in sessions if key(session) == key(label)]
+        if len(matches) == 1:
+            return matches[0]
     return None
-
-
-def visit_number(label: str) -> int | None:
-    """The number in a label such as `02`, `T2` or `visit 2`."""
-    key = _visit_key(label)
-    return int(key) if key.isdecimal() else None
-
-
-def counts_from_zero(visits: Collection[str]) -> bool:
-    """Whether one of the visits is number 0, so that visit 1 is the second."""
-    return "0" in map(_visit_key, visits)
 
 
 def match_sessions(visits: Collection[str], sessions: Collection[str]) -> dict[str, str]:
@@ -64,7 +57,7 @@ def match_sessions(visits: Collection[str], sessions: Collection[str]) -> dict[s
     Visits T0 and T1 beside sessions 01 and 02 are counted differently, and match none.
     """
     matched = {visit: match_session(visit, sessions) for visit in visits}
-    shifted = counts_from_zero(visits) and not counts_from_zero(sessions)
+    shifted = _counts_from_zero(visits) and not _counts_from_zero(sessions)
     # With a visit for every session, number 0 may be a further one, such as a screening.
     prefix = ".*" if set(sessions) <= set(matched.values()) else "(ses)?"
     return {
@@ -75,44 +68,61 @@ def match_sessions(visits: Collection[str], sessions: Collection[str]) -> dict[s
     }
 
 
+def visit_number(label: str) -> int | None:
+    """The number in a label such as `02`, `T2` or `visit 2`."""
+    key = _visit_key(label)
+    return int(key) if key.isdecimal() else None
+
+
+def _counts_from_zero(visits: Collection[str]) -> bool:
+    """Whether one of the visits is number 0, so that visit 1 is the second."""
+    return "0" in map(_visit_key, visits)
+
+
+def _visit_key(label: str) -> str:
+    key = column_key(re.sub(r"_arm_\d+$", "", label))
+    numbered = _NUMBERED_VISIT.fullmatch(key)
+    return numbered[1] if numbered else re.sub(r"^(session|ses|visit|wave|timepoint)", "", key)
+
+
 def find_visit_columns(
     columns: Collection[str], sessions: Collection[str]
 ) -> dict[str, dict[str, str]]:
-    """By variable and session, the columns that hold one visit's values.
+    """Find wide-format repeated measures, as {variable: {session: column}}.
 
-    `age_ses-T1`, `age_visit1`, `Age (wave 1)`, `T1_age` and `age1` are all `age` at session `T1`.
-    A bare number may count other things, as in `dx` and `dx_2`. It marks a visit only if several
+    `age_ses-T1`, `age_visit1`, `Age (wave 1)`, `T1_age` and `age1` are all `age` at session `T1`. A
+    bare number may count other things, as in `dx` and `dx_2`. It marks a visit only if several
     columns are numbered and none has the plain name.
     """
     if not sessions:
         return {}
     labels = "|".join(map(re.escape, sorted(sessions, key=len, reverse=True)))
-    visit = rf"(?P<visit>(?:{_VISIT_WORD}{_GAP}*){{0,2}}(?:{labels}|\d+))"
+    visit = rf"(?P<visit>(?:{_VISIT_WORD}{_SEPARATOR}*){{0,2}}(?:{labels}|\d+))"
     unit = r"(?P<unit> ?\([a-z]+\))?"
     patterns = [
         re.compile(pattern, re.IGNORECASE)
         for pattern in (
             rf"(?P<variable>.+)_(?P<visit>ses-(?:{labels})){unit}",
-            rf"(?P<variable>.+?){_GAP}+(?:at{_GAP})?{visit}\)?{unit}",
+            rf"(?P<variable>.+?){_SEPARATOR}+(?:at{_SEPARATOR})?{visit}\)?{unit}",
             rf"(?P<variable>.+?)(?:(?-i:(?<=[a-z])(?=[A-Z]))|(?<=[a-z])(?=\d)){visit}{unit}",
-            rf"{visit}{_GAP}+(?P<variable>.+?){unit}",
+            rf"{visit}{_SEPARATOR}+(?P<variable>.+?){unit}",
         )
     ]
-    plain = {*map(column_key, columns)}
+    column_keys = {*map(column_key, columns)}
     by_spelling: dict[str, dict[str, str]] = defaultdict(dict)
     for column in columns:
         parts = next(filter(None, (pattern.fullmatch(column) for pattern in patterns)), None)
         if parts:
             by_spelling[parts["variable"] + (parts["unit"] or "")][parts["visit"]] = column
     candidates = _merge_spellings(by_spelling, columns)
-    found = {}
+    variables = {}
     for variable, by_visit in candidates.items():
         only_numbers = all(map(str.isdecimal, by_visit))
-        if only_numbers and (len(by_visit) < 2 or column_key(variable) in plain):
+        if only_numbers and (len(by_visit) < 2 or column_key(variable) in column_keys):
             continue
         if matched := match_sessions(by_visit, sessions):
-            found[variable] = {session: by_visit[visit] for visit, session in matched.items()}
-    return found
+            variables[variable] = {session: by_visit[visit] for visit, session in matched.items()}
+    return variables
 
 
 def _merge_spellings(
@@ -132,9 +142,3 @@ def _merge_spellings(
         else:
             merged[(plain[key] or names)[0]] = dict(pairs)
     return merged
-
-
-def _visit_key(label: str) -> str:
-    key = column_key(re.sub(r"_arm_\d+$", "", label))
-    numbered = _NUMBERED_VISIT.fullmatch(key)
-    return numbered[1] if numbered else re.sub(r"^(session|ses|visit|wave|timepoint)", "", key)

@@ -1,4 +1,8 @@
-"""What is known of the participants, and reading it column by column, each by its type."""
+"""Typed access to the participants' phenotypes: outcomes, covariates, demographics, families.
+
+Cells are stored as text, and a column is parsed and checked only when an analysis uses it. An error
+in an unused column therefore stops nothing.
+"""
 
 import logging
 from collections.abc import Collection, Mapping
@@ -16,10 +20,8 @@ from bids_app.io.tables import as_numbers, column_key, find_column
 
 logger = logging.getLogger(__name__)
 
-
-# MERGED: What is known of the participants, and reading it column by column, each by its type.
-
 _PER_YEAR = {"month": 12, "week": 365.25 / 7, "day": 365.25}
+_FAMILY_COLUMNS = ("family_id", "fam_id", "rel_family_id", "family_code", "family")
 
 
 @dataclass(frozen=True)
@@ -38,19 +40,19 @@ class Variable:
 
 @dataclass(frozen=True)
 class Phenotypes:
-    """The values of the people asked for. `study_tables.load_phenotypes` reads a dataset's.
+    """The phenotypes of the selected participants. `study.load_phenotypes` reads a dataset's.
 
     Attributes
     ----------
     path : the main table, which need not exist
-    cells : text or NaN, one row per person who has one, indexed by label without `sub-`
-    unmatched : ids of the main table's rows that belong to none of those people
-    notes, sources : by column, what a JSON sidecar says of it and the file that holds it
-    visits : the columns that have a value for each session, indexed by label and session.
-        In `cells` they are pooled, until `for_session` picks one.
-    visit_columns : the variable that each column such as `age_ses-T1` is part of
-    session_columns : by session and variable, the one of those columns that is read
-    session : the one whose values are in `cells`, if any
+    cells : text or NaN, with a row for each participant, indexed by label without `sub-`
+    unmatched : the ids in the main table that match no selected participant
+    notes, sources : by column, its entry in the JSON sidecar and the file that it came from
+    visits : the repeated measures in long format, indexed by label and session. In `cells` they are
+        pooled over sessions, until `for_session` picks one.
+    visit_columns : the variable that each wide-format column, such as `age_ses-T1`, belongs to
+    session_columns : by session and variable, the wide-format column that was read
+    session : the session whose values are in `cells`, if any
     row_prefix : what messages put before a row's label
     """
 
@@ -66,7 +68,7 @@ class Phenotypes:
     row_prefix: str = "sub-"
 
     def only(self, labels: Collection[str]) -> "Phenotypes":
-        """The same for fewer people."""
+        """The subset for these participants."""
         return replace(
             self,
             cells=self.cells[self.cells.index.isin(labels)],
@@ -77,8 +79,8 @@ class Phenotypes:
         """With one session's values in `cells`. Without a session, nothing changes."""
         if not session or self.visits.empty:
             return self
-        own = self.visits[self.visits.index.get_level_values(1) == session].droplevel(1)
-        return replace(self._with_columns(own), session=session)
+        rows = self.visits[self.visits.index.get_level_values(1) == session].droplevel(1)
+        return replace(self._with_columns(rows), session=session)
 
     def pooled(self, visits: Collection[tuple[str, str]] | None = None) -> "Phenotypes":
         """With one value for each person over these (label, session) pairs, or over all.
@@ -92,7 +94,7 @@ class Phenotypes:
         return self._with_columns(pd.DataFrame({name: stacked._pool(name) for name in rows}))
 
     def stacked(self) -> "Phenotypes":
-        """With a row for each person and session, to tell a column's type and all its levels."""
+        """In long format, so that a column's type and levels are inferred from all sessions."""
         if self.visits.empty:
             return self
         rows = self.visits.droplevel(1)
@@ -100,7 +102,7 @@ class Phenotypes:
         return replace(self, cells=cells.assign(**{c: rows[c].to_numpy() for c in rows}))
 
     def like(self, variable: Variable) -> Variable:
-        """A variable of `stacked` with the values in `cells`, of the same type and levels."""
+        """The values in `cells` of a variable from `stacked`, with that one's type and levels."""
         name = variable.name
         if self.visits.empty:
             return variable
@@ -115,31 +117,36 @@ class Phenotypes:
         others = self.cells.drop(columns=list(values), errors="ignore")
         return replace(self, cells=others.join(values.astype(object))[names])
 
-    def _values(self, name: str) -> Column:
+    def _parser(self, name: str) -> Column:
         name = self.column(name)
         role = role_of(self.visit_columns.get(name, name))
         levels = self.notes.get(name, {}).get("Levels")
-        described = {str(k): str(v) for k, v in levels.items()} if isinstance(levels, dict) else {}
+        sidecar_levels = (
+            {str(k): str(v) for k, v in levels.items()} if isinstance(levels, dict) else {}
+        )
         path = self.sources.get(name, self.path)
-        return Column(path, name, self.cells[name], role, described, self.row_prefix)
+        return Column(path, name, self.cells[name], role, sidecar_levels, self.row_prefix)
 
     def _pool(self, name: str) -> pd.Series:
-        return self._values(name).pooled(self.is_categorical(name))
+        return self._parser(name).pooled(self.is_categorical(name))
 
     def column(self, name: str) -> str:
-        """The table's own spelling of a column, which may also go by a usual name."""
+        """Resolve a column's name, up to case and punctuation, or a role such as `age`."""
         if name in self.cells:
             return name
         if column := find_column(self.cells, name, self.path):
             return column
-        found = self.usual_columns(name) if name in USUAL_NAMES else []
-        found = found or [c for c, path in self.sources.items() if name == f"{path.stem}.{c}"]
-        shared = [c for c in self.cells if c.endswith(f".{name}") and c not in self.visit_columns]
-        if len(found) == 1:
-            return found[0]
-        if found or len(shared) > 1:
+        matches = self.usual_columns(name) if name in USUAL_NAMES else []
+        matches = matches or [c for c, path in self.sources.items() if name == f"{path.stem}.{c}"]
+        qualified = [
+            c for c in self.cells if c.endswith(f".{name}") and c not in self.visit_columns
+        ]
+        if len(matches) == 1:
+            return matches[0]
+        if matches or len(qualified) > 1:
             raise InputError(
-                f"{self.path}: '{name}' could be {' or '.join(found or shared)}. Name one of them."
+                f"{self.path}: '{name}' could be {' or '.join(matches or qualified)}. "
+                "Name one of them."
             )
         raise InputError(
             f"{self.path}: no column '{name}'.{did_you_mean(name, self.cells.columns)} "
@@ -147,22 +154,22 @@ class Phenotypes:
         )
 
     def has_role(self, column: str | None, role: str) -> bool:
-        """Whether a column holds the age, say, if only that of one visit."""
+        """Whether a column has a role such as `age`, at any visit."""
         return column is not None and role_of(self.visit_columns.get(column, column)) == role
 
     def usual_columns(self, role: str) -> list[str]:
-        """The columns with values that play a role in `USUAL_NAMES`, likeliest first."""
+        """The non-empty columns that have a role in `USUAL_NAMES`, the likeliest first."""
         keys = [column_key(name) for name in USUAL_NAMES[role]]
-        found = [
+        matches = [
             column
             for column in self.cells
             if role_key(column) in keys
             and column not in self.visit_columns
             and self.cells[column].notna().any()
         ]
-        exact = {column_key(column): column for column in found if column in USUAL_NAMES[role]}
+        exact = {column_key(column): column for column in matches if column in USUAL_NAMES[role]}
         return sorted(
-            (column for column in found if exact.get(column_key(column), column) == column),
+            (column for column in matches if exact.get(column_key(column), column) == column),
             key=lambda c: (c not in self.visits, keys.index(role_key(c)), -self.cells[c].count()),
         )
 
@@ -170,15 +177,15 @@ class Phenotypes:
         """The column for a role, or None. Two that differ only in spelling must agree."""
         first, *others = self.usual_columns(role) or [""]
         for other in others:
-            is_alike = column_key(other) == column_key(first)
-            if is_alike and not self.cells[other].equals(self.cells[first]):
+            same_name = column_key(other) == column_key(first)
+            if same_name and not self.cells[other].equals(self.cells[first]):
                 raise InputError(
                     f"{self.path}: the {role} could be the column '{first}' or '{other}'. "
                     f"Rename the right one to '{role}'."
                 )
         return first or None
 
-    def _usual_if_certain(self, role: str) -> str | None:
+    def _role_column_or_warn(self, role: str) -> str | None:
         try:
             return self.usual(role)
         except InputError as problem:
@@ -187,39 +194,39 @@ class Phenotypes:
 
     def numbers(self, name: str) -> pd.Series:
         """A column as floats. A cell that is no number, or a code for "missing", is refused."""
-        return self._values(name).numbers()
+        return self._parser(name).numbers()
 
     def categories(self, name: str) -> pd.Series:
         """A column as text, with one spelling for values that differ in case or number format."""
-        return self._values(name).categories()
+        return self._parser(name).categories()
 
     def level(self, name: str, written: str) -> str:
-        """The one of a column's `categories` that a user means."""
+        """The level of a categorical column that a user's spelling refers to."""
         levels = sorted(self.categories(name).dropna().unique())
-        return self._values(name).reference_level(levels, written)
+        return self._parser(name).reference_level(levels, written)
 
     def years(self) -> pd.Series:
         """Ages in years, whatever unit the column's name or sidecar gives; NaN if unreadable."""
-        column = self._usual_if_certain("age")
+        column = self._role_column_or_warn("age")
         if column is None:
             return pd.Series(dtype=float)
-        stated = f"{column} {self.notes.get(column, {}).get('Units')}".lower()
-        per_year = next((count for unit, count in _PER_YEAR.items() if unit in stated), 1)
-        ages = self._values(column).measurements()
+        description = f"{column} {self.notes.get(column, {}).get('Units')}".lower()
+        per_year = next((count for unit, count in _PER_YEAR.items() if unit in description), 1)
+        ages = self._parser(column).measurements()
         return ages.where(ages >= 0) / per_year
 
     def millimetres(self) -> pd.Series:
-        """Mean framewise displacement; NaN if unreadable."""
-        column = self._usual_if_certain("mean_fd")
-        return self._values(column).measurements() if column else pd.Series(dtype=float)
+        """Mean framewise displacement in mm; NaN if unreadable."""
+        column = self._role_column_or_warn("mean_fd")
+        return self._parser(column).measurements() if column else pd.Series(dtype=float)
 
     def sexes(self) -> pd.Series:
         """`female`, `male` or NaN. Studies code them differently, so a number needs `Levels`."""
-        column = self._usual_if_certain("sex")
-        return self._values(column).sexes() if column else pd.Series(dtype=object)
+        column = self._role_column_or_warn("sex")
+        return self._parser(column).sexes() if column else pd.Series(dtype=object)
 
     def is_categorical(self, name: str) -> bool:
-        """Words are categories; so are numbers that code a group, sex, site or just two values."""
+        """Whether a column is text, binary, has `Levels`, or codes a group, sex or site."""
         name = self.column(name)
         if self.notes.get(name, {}).get("Levels"):
             return True
@@ -231,12 +238,12 @@ class Phenotypes:
         return bool(numbers.isna().mean() >= 0.5 or numbers.nunique() <= 2)
 
     def covariate(self, name: str) -> Variable:
-        """A column by its type, with levels in alphabetical order."""
+        """A column as a numeric or categorical covariate, with levels in alphabetical order."""
         name = self.column(name)
         source = self.session_columns.get(self.session or "", {}).get(name)
         if not self.is_categorical(name):
             return Variable(name, self.numbers(name), source=source)
-        values = self._values(name).checked_categories(is_tested=False)
+        values = self._parser(name).checked_categories(is_tested=False)
         levels = sorted(values.dropna().unique(), key=str.casefold)
         return Variable(name, values, tuple(levels), source)
 
@@ -247,20 +254,15 @@ class Phenotypes:
             raise InputError(f"{self.path}: column '{name}' has no value for these participants.")
         if reference is None and not self.is_categorical(name):
             return Variable(name, self.numbers(name))
-        column = self._values(name)
+        column = self._parser(name)
         values = column.checked_categories(is_tested=True)
         levels = sorted(values.dropna().unique(), key=str.casefold)
         first = column.reference_level(levels, reference)
         return Variable(name, values, (first, *(level for level in levels if level != first)))
 
 
-# MERGED: Who is related to whom.
-
-_FAMILY_COLUMNS = ("family_id", "fam_id", "rel_family_id", "family_code", "family")
-
-
 def find_family_column(phenotypes: Phenotypes, tested: Collection[str]) -> str | None:
-    """A column that is plainly named so. One with just yes and no is a family history."""
+    """The column of family ids, if any. A binary column `family` is a family history."""
     name = find_column(phenotypes.cells, _FAMILY_COLUMNS, phenotypes.path)
     if name is None or name in tested:
         return None
@@ -270,7 +272,7 @@ def find_family_column(phenotypes: Phenotypes, tested: Collection[str]) -> str |
 
 
 def cluster_codes(persons: pd.Series, families: pd.Series | None) -> np.ndarray | None:
-    """(rows,) codes of each row's family, or else person; None if no two rows share one."""
+    """(rows,) cluster ids: the family, or else the person. None if all rows are independent."""
     names = "person " + persons
     if families is not None:
         of_person = families.groupby(persons).transform("first").dropna()

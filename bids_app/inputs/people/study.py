@@ -1,4 +1,8 @@
-"""All that a dataset's tables say of its people, joined: by person, and by session."""
+"""Join a dataset's phenotypic tables, by participant and by session.
+
+The tables are `participants.tsv`, the `sessions.tsv` files and the instruments in `phenotype/`,
+from the raw and the preprocessed dataset. Repeated measures may be in long or in wide format.
+"""
 
 import logging
 import re
@@ -36,7 +40,7 @@ logger = logging.getLogger(__name__)
 
 _INSTRUMENT_FORMATS = (".tsv", ".csv", ".xlsx")
 _SESSION_ENTITY = re.compile(r"(?:^|[/_])ses-([^/_]+)")
-_NAMED_FILES = 10
+_MAX_LISTED_FILES = 10
 
 
 def load_phenotypes(
@@ -64,7 +68,7 @@ def load_phenotypes(
     else:
         absent = (dataset.raw or dataset.root) / "participants.tsv"
         tables = [PeopleTable(absent, pd.DataFrame(), {})]
-    tables += _read_if_sound(paths[1:], participants, sessions)
+    tables += _read_or_warn(paths[1:], participants, sessions)
     tables += _read_sessions_tables(dataset, participants, sessions)
     instruments = tell_columns_apart(
         tables, _read_instruments(dataset, participants, sessions, roles)
@@ -73,7 +77,11 @@ def load_phenotypes(
 
 
 def join_tables(tables: Sequence[PeopleTable], sessions: Collection[str]) -> Phenotypes:
-    """The first table names the whole. Where columns share a name, a session's value wins."""
+    """Outer join of the tables, the first being the main one.
+
+    Where columns share a name, the first table's wins, but a session's value overrides a
+    participant's.
+    """
     by_person: dict[str, pd.Series] = {}
     by_visit: dict[str, pd.Series] = {}
     sources: dict[str, Path] = {}
@@ -103,7 +111,7 @@ def join_tables(tables: Sequence[PeopleTable], sessions: Collection[str]) -> Phe
     people = sorted({label for table in tables for label in table.cells.index.get_level_values(0)})
     cells = pd.DataFrame(by_person, index=people, dtype=object)
     rows = pd.MultiIndex.from_product([people, sorted(sessions)])
-    visits = {name: _complete(name, values, cells, rows) for name, values in by_visit.items()}
+    visits = {name: _fill_sessions(name, values, cells, rows) for name, values in by_visit.items()}
     return Phenotypes(
         tables[0].path,
         cells,
@@ -116,24 +124,32 @@ def join_tables(tables: Sequence[PeopleTable], sessions: Collection[str]) -> Phe
     ).pooled()
 
 
-def _joined_name(column: str, earlier: Sequence[str], beside: Collection[str]) -> str:
+def _joined_name(column: str, earlier: Sequence[str], same_table: Collection[str]) -> str:
     """`Age` in one table and `age` in another are one variable. Other names must be the same."""
     if not role_of(column) or column in earlier:
         return column
-    alike = [name for name in earlier if column_key(name) == column_key(column)]
-    twins = [name for name in beside if name != column and column_key(name) == column_key(column)]
-    return alike[0] if len(alike) == 1 and not twins else column
+    matches = [name for name in earlier if column_key(name) == column_key(column)]
+    homonyms = [
+        name for name in same_table if name != column and column_key(name) == column_key(column)
+    ]
+    return matches[0] if len(matches) == 1 and not homonyms else column
 
 
-def _complete(name: str, values: pd.Series, cells: pd.DataFrame, rows: pd.MultiIndex) -> pd.Series:
-    """A variable in every session. A person's one value fills gaps unless it is seen to change."""
+def _fill_sessions(
+    name: str, values: pd.Series, cells: pd.DataFrame, rows: pd.MultiIndex
+) -> pd.Series:
+    """Fill in a variable for every participant and session.
+
+    A participant-level value fills a missing one, unless the variable is seen to change between
+    sessions.
+    """
     people, sessions = rows.get_level_values(0), rows.get_level_values(1)
     listed = people.isin(values.index.unique(0)) & sessions.isin(values.index.unique(1))
     values = values.reindex(rows).astype(object)
     if name in cells:
-        general = cells[name].reindex(people).set_axis(rows)
-        changes = (values.notna() & general.notna() & (values != general)).any()
-        values = values.where(values.notna() | (changes & listed), general)
+        participant_level = cells[name].reindex(people).set_axis(rows)
+        changes = (values.notna() & participant_level.notna() & (values != participant_level)).any()
+        values = values.where(values.notna() | (changes & listed), participant_level)
     if role_of(name) == "sex":  # It is usually asked at the first visit only.
         values = values.where(values.notna(), values.groupby(level=0).transform("first"))
     return values
@@ -142,21 +158,21 @@ def _complete(name: str, values: pd.Series, cells: pd.DataFrame, rows: pd.MultiI
 def _read_sessions_tables(
     dataset: Dataset, participants: Collection[str], sessions: Collection[str]
 ) -> list[PeopleTable]:
-    """The people's own `sub-*_sessions.tsv` as one table, and a `sessions.tsv` for all of them."""
+    """All `sub-*_sessions.tsv` as one table, and a top-level `sessions.tsv` as another."""
     if not sessions:
         return []
-    tables, own = [], {}
+    tables, by_path = [], {}
     for label in sorted(participants):
         if path := dataset.find(f"sub-{label}/sub-{label}_sessions.tsv"):
             cells = read_table(path, SESSION_COLUMNS)
             column = find_column(cells, SESSION_COLUMNS, path) or "session_id"
             people = pd.Series(label, index=cells.index)
-            own[path] = index_by_session(path, cells, people, column, sessions)
-    if own:
-        first = next(iter(own))
+            by_path[path] = index_by_session(path, cells, people, column, sessions)
+    if by_path:
+        first = next(iter(by_path))
         top = first.parents[1]
         notes = read_column_notes(top / "sessions.tsv") | read_column_notes(first)
-        cells = pd.concat(with_common_spelling(list(own.values())))
+        cells = pd.concat(with_common_spelling(list(by_path.values())))
         cells = cells.drop(columns="participant_id", errors="ignore")
         tables.append(PeopleTable(top / "sub-*" / "sub-*_sessions.tsv", cells, notes))
     if path := dataset.find("sessions.tsv"):
@@ -171,37 +187,37 @@ def _read_instruments(
     roles: Collection[str],
 ) -> list[PeopleTable]:
     """The tables in `phenotype/`, at any depth. A folder's or a file's name may give a session."""
-    found = {
-        path.relative_to(side)
-        for side in dataset.links.values()
-        for path in (side / "phenotype").rglob("*")
+    files = {
+        path.relative_to(folder)
+        for folder in dataset.links.values()
+        for path in (folder / "phenotype").rglob("*")
         if not path.is_dir() and path.suffix != ".json"
     }
-    names = sorted(name for name in found if not any(part[0] in ".~" for part in name.parts))
+    names = sorted(name for name in files if not any(part[0] in ".~" for part in name.parts))
     folders = match_sessions({name.parent.name for name in names}, sessions)
     tables, unread = [], []
     for name in names:
         path = dataset.find(name.as_posix())
-        has_twin = name.suffix != ".tsv" and name.with_suffix(".tsv") in found
-        if path is None or has_twin or name.suffix.lower() not in _INSTRUMENT_FORMATS:
+        has_tsv = name.suffix != ".tsv" and name.with_suffix(".tsv") in files
+        if path is None or has_tsv or name.suffix.lower() not in _INSTRUMENT_FORMATS:
             unread.append(name.as_posix())
-        elif not roles or _mentions(path, roles):
+        elif not roles or _header_has_role(path, roles):
             written = _SESSION_ENTITY.search(name.with_suffix("").as_posix())
             session = folders.get(name.parent.name)
             if written:
                 session = match_session(written[1], sessions) or written[1]
-            read = _read_if_sound([path], participants, () if session else sessions)
+            read = _read_or_warn([path], participants, () if session else sessions)
             tables += [replace(table, session=session) for table in read]
     if unread and not roles:
         logger.warning(
             "%d file(s) are not read: %s. Only .tsv, or else .csv or .xlsx, is read in phenotype/.",
-            *(len(unread), ", ".join(unread[:_NAMED_FILES])),
+            *(len(unread), ", ".join(unread[:_MAX_LISTED_FILES])),
         )
     return tables
 
 
-def _mentions(path: Path, roles: Collection[str]) -> bool:
-    """Whether the first line has a usual name of one of the roles, without reading further."""
+def _header_has_role(path: Path, roles: Collection[str]) -> bool:
+    """Whether the header line has a name of one of the roles. The rest is not read."""
     if not path.is_file():
         return False
     if path.suffix.lower() in WORKBOOKS:
@@ -211,10 +227,10 @@ def _mentions(path: Path, roles: Collection[str]) -> bool:
     return any(column_key(name) in header for role in roles for name in USUAL_NAMES[role])
 
 
-def _read_if_sound(
+def _read_or_warn(
     paths: Sequence[Path], participants: Collection[str], sessions: Collection[str]
 ) -> list[PeopleTable]:
-    """A fault in a further table does not stop an analysis that may never use it."""
+    """Read secondary tables. An invalid one gives a warning, since it may never be used."""
     tables = []
     for path in paths:
         try:
@@ -227,15 +243,15 @@ def _read_if_sound(
 def tell_columns_apart(
     main: Sequence[PeopleTable], instruments: Sequence[PeopleTable]
 ) -> list[PeopleTable]:
-    """Put the file's name before a column that another table has too, as in `barratt.total`.
+    """Prefix the instrument's name to a column that another table has too: `barratt.total`.
 
     The first column for a role such as age keeps its name, as does the first with sessions. The
     columns of one session's file end in that session, as in `fluency_ses-01`.
     """
-    users = defaultdict(set)
+    instruments_with = defaultdict(set)
     for table in instruments:
         for column in table.cells:
-            users[column].add(_instrument(table))
+            instruments_with[column].add(_instrument(table))
     taken = {key for table in main for key in _joining_keys(table)}
     renamed = []
     for table in instruments:
@@ -243,7 +259,7 @@ def tell_columns_apart(
         names = {
             column: f"{_instrument(table)}.{column}"
             for column, key in zip(table.cells, keys, strict=True)
-            if key in taken or (len(users[column]) > 1 and not role_of(column))
+            if key in taken or (len(instruments_with[column]) > 1 and not role_of(column))
         }
         taken.update(keys)
         renamed.append(table.renamed(names).wide() if table.session else table.renamed(names))
@@ -251,7 +267,7 @@ def tell_columns_apart(
 
 
 def _joining_keys(table: PeopleTable) -> list[tuple[str, bool]]:
-    """For each column, what it shares with those that `join_tables` would take for the same."""
+    """For each column, a key that is equal for the columns that `join_tables` would merge."""
     columns = table.wide().cells if table.session else table.cells
     return [(column_key(c) if role_of(c) else c, table.has_sessions) for c in columns]
 

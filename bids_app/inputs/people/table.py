@@ -1,4 +1,8 @@
-"""One table about people: which of its rows belongs to whom, and to which session."""
+"""Read one phenotypic table or workbook, and match its rows to participants and sessions.
+
+The id column is found by its name or by its values. Ids are matched to the BIDS labels exactly
+where possible, and otherwise up to case, dashes and leading zeros.
+"""
 
 import logging
 import re
@@ -21,26 +25,26 @@ logger = logging.getLogger(__name__)
 
 ID_COLUMNS = ("participant_id", "participant", "subject_id", "subject", "sub_id", "sub", "id")
 _ID_WORD = re.compile(r"(?i:(?<![a-z])id(?![a-z])|id$|subj|particip|proband|patient)|[a-z]ID")
-_FEWEST_UNNAMED_IDS = 3
+_MIN_UNNAMED_IDS = 3
 SESSION_COLUMNS = (
     *("session_id", "session", "ses", "visit_id", "visit", "wave", "timepoint"),
     *("visit_label", "visit_number", "redcap_event_name", "eventname"),
 )
-# The names of sheets whose people must not join those of the other sheets.
-_SET_ASIDE = re.compile(r"(?i)exclu|withdr|drop.?out|dropped|reject|backup|pilot")
-_NAMED = 5
+# The names of sheets that list excluded participants.
+_EXCLUDED_SHEET = re.compile(r"(?i)exclu|withdr|drop.?out|dropped|reject|backup|pilot")
+_MAX_LISTED = 5
 
 
 @dataclass(frozen=True)
 class PeopleTable:
-    """The rows that belong to the people asked for, as text or NaN.
+    """The rows of the selected participants, as text or NaN.
 
     Attributes
     ----------
     cells : indexed by label without `sub-`, or by label and session if the table has sessions
-    notes : what the JSON sidecar says of each column
-    unmatched : ids of the rows that belong to none of those people
-    session : the one that the whole file belongs to, as in `phenotype/ses-01/`
+    notes : each column's entry in the JSON sidecar
+    unmatched : the ids that match no selected participant
+    session : the session that the whole file belongs to, as in `phenotype/ses-01/`
     """
 
     path: Path
@@ -59,7 +63,7 @@ class PeopleTable:
         return replace(self, cells=self.cells.rename(columns=names), notes=notes)
 
     def wide(self) -> "PeopleTable":
-        """A row for each person, with columns such as `age_ses-01` where it tells the session."""
+        """In wide format: a row for each participant, and columns such as `age_ses-01`."""
         if self.has_sessions:
             cells = self.cells.unstack()
             names = [f"{column}_ses-{session}" for column, session in cells]
@@ -78,7 +82,7 @@ def read_people_table(
     sheets of a workbook are joined, and a warning names those that are not read.
     """
     sheets = read_sheets(path, ID_COLUMNS)
-    listing = _without_set_aside(people_sheets(path, sheets, participants))
+    listing = _without_excluded(people_sheets(path, sheets, participants))
     tables: dict[str, PeopleTable] = {}
     for sheet in listing:
         try:
@@ -93,13 +97,13 @@ def read_people_table(
 
 
 def read_ids(path: Path, known: Collection[str]) -> list[str]:
-    """Everyone's id, as it is written. Labels that are `known` help to find their column."""
+    """All ids in a table, as written. Labels that are `known` help to find their column."""
     sheets = people_sheets(path, read_sheets(path, ID_COLUMNS), known)
-    return [cell for sheet in _without_set_aside(sheets) for cell in _ids_of(path, sheet, known)]
+    return [cell for sheet in _without_excluded(sheets) for cell in _ids_of(path, sheet, known)]
 
 
 def people_sheets(path: Path, sheets: Sequence[Sheet], known: Collection[str]) -> list[Sheet]:
-    """The visible sheets that list people, and are no cover or codebook; else the likeliest one."""
+    """The visible sheets that list participants, unlike a codebook; or else the likeliest one."""
     visible = [sheet for sheet in sheets if sheet.rows and not sheet.is_hidden]
     if len(sheets) == 1:
         return list(sheets)
@@ -109,32 +113,32 @@ def people_sheets(path: Path, sheets: Sequence[Sheet], known: Collection[str]) -
     def lists_people(sheet: Sheet) -> bool:
         try:
             ids = _ids_of(path, sheet, known)
-        except InputError:  # Reading it will name the fault.
+        except InputError:  # The error is reported when the sheet is read.
             return has_key(sheet.header, ID_COLUMNS[:1])
         if any(loose_label(without_prefix(cell)) in labels for cell in ids):
             return True
         like_ids = [c for c in ids if re.fullmatch(r"(?i)sub-\S+|\S*\d\S*", c) and c not in columns]
         return 2 * len(like_ids) > len(ids)
 
-    if found := list(filter(lists_people, visible)):
+    if candidates := list(filter(lists_people, visible)):
         # A sheet that explains codes, such as each `site_id`, has small numbers too.
-        longest = max(found, key=lambda sheet: len(sheet.rows))
+        longest = max(candidates, key=lambda sheet: len(sheet.rows))
         names = [*ID_COLUMNS, *filter(_ID_WORD.search, longest.header)]
         names = [name for name in names if not role_of(name)]
-        return [sheet for sheet in found if sheet is longest or has_key(sheet.header, names)]
+        return [sheet for sheet in candidates if sheet is longest or has_key(sheet.header, names)]
     if hidden := [sheet.name for sheet in sheets if sheet.is_hidden and lists_people(sheet)]:
         raise InputError(f"{path}: only the hidden sheet '{hidden[0]}' lists people. Unhide it.")
     keyed = [sheet for sheet in visible if has_key(sheet.header, ID_COLUMNS)]
     return list(keyed or visible or sheets)[:1]
 
 
-def _without_set_aside(sheets: list[Sheet]) -> list[Sheet]:
-    return [sheet for sheet in sheets if not _SET_ASIDE.search(sheet.name)] or sheets[:1]
+def _without_excluded(sheets: list[Sheet]) -> list[Sheet]:
+    return [sheet for sheet in sheets if not _EXCLUDED_SHEET.search(sheet.name)] or sheets[:1]
 
 
 def _ids_of(path: Path, sheet: Sheet, participants: Collection[str]) -> list[str]:
     table = as_table(sheet.place(path), sheet.rows)
-    return list(table[_find_ids(sheet.place(path), table, participants)].dropna())
+    return list(table[_find_id_column(sheet.place(path), table, participants)].dropna())
 
 
 def _read_sheet(
@@ -142,7 +146,7 @@ def _read_sheet(
 ) -> PeopleTable:
     place = sheet.place(path)
     table = as_table(place, sheet.rows)
-    id_column = _find_ids(place, table, participants)
+    id_column = _find_id_column(place, table, participants)
     ids = table[id_column].dropna()
     _warn_of_unread_cells(place, sheet, table, id_column)
     people = _match_people(place, ids, participants)
@@ -151,14 +155,96 @@ def _read_sheet(
     if session_column and _has_row_per_session(cells[session_column], people):
         cells = index_by_session(place, cells, people, session_column, sessions)
     else:
-        refuse_repeats(place, ids, ids.map(without_prefix), "participant")
+        _refuse_duplicates(place, ids, ids.map(without_prefix), "participant")
         cells = cells.set_axis(list(people)).sort_index()
     unmatched = tuple(ids.drop(people.index).unique())
     return PeopleTable(path, cells, read_column_notes(path), unmatched)
 
 
+def _find_id_column(path: object, table: pd.DataFrame, participants: Collection[str]) -> str:
+    """The id column: one with a conventional name, or else the only one that holds the labels."""
+    labels = {*map(loose_label, participants)}
+
+    def matches(column: str) -> int:
+        cells = table[column].dropna().unique()
+        return len(labels.intersection(loose_label(without_prefix(cell)) for cell in cells))
+
+    named = find_column(table, ID_COLUMNS, path)
+    if named and (column_key(named) == "participantid" or matches(named)):
+        return named
+    hinted = [column for column in table if _ID_WORD.search(column)]
+    # Under any other name, a few small numbers may be labels by chance, so all must be.
+    min_matches = max(min(len(labels), len(table)), _MIN_UNNAMED_IDS)
+    candidates = [c for c in hinted if matches(c)] or [
+        c for c in table if matches(c) >= min_matches
+    ]
+    if len(candidates) == 1:
+        return candidates[0]
+    if named:
+        return named
+    cause = (
+        f"{' or '.join(candidates)} could hold the ids" if candidates else "no column holds the ids"
+    )
+    raise InputError(f"{path}: {cause}. Name the right one participant_id.")
+
+
+def _match_people(path: object, ids: pd.Series, participants: Collection[str]) -> pd.Series:
+    """Each row's participant label: an exact match, or else one by `loose_label`."""
+    written = ids.map(without_prefix)
+    spellings = set(written)
+    labels = {label: label for label in participants if label in spellings}
+    if len(labels) == len(participants):  # A job of an array need not normalise 10,000 ids.
+        return written[written.isin(labels)]
+    rows, people = defaultdict(list), defaultdict(list)
+    for spelling in sorted(spellings - labels.keys()):
+        rows[loose_label(spelling)].append(spelling)
+    for label in set(participants) - labels.keys():
+        people[loose_label(label)].append(label)
+    for key in sorted(rows.keys() & people.keys()):
+        if len(rows[key]) > 1 or len(people[key]) > 1:
+            raise InputError(
+                f"{path}: cannot tell which of {', '.join(rows[key])} is which of "
+                f"sub-{', sub-'.join(sorted(people[key]))}. Write the ids as the folders have them."
+            )
+        labels[rows[key][0]] = people[key][0]
+    return written.map(labels).dropna()
+
+
+def _has_row_per_session(column: pd.Series, people: pd.Series) -> bool:
+    """With one row each, a column such as `wave` may only tell when a person was recruited."""
+    return column_key(str(column.name)) == "sessionid" or bool(people.duplicated().any())
+
+
+def index_by_session(
+    path: object, cells: pd.DataFrame, people: pd.Series, column: str, sessions: Collection[str]
+) -> pd.DataFrame:
+    """The rows of `sessions`, indexed by person and session. `people` has each line's label."""
+    written = cells[column].dropna()
+    matched = written.map(match_sessions(written.unique().tolist(), sessions)).dropna()
+    unread = written.drop(matched.index).unique()
+    if len(unread) and (without := sorted(set(sessions) - set(matched))):
+        logger.warning(
+            "%s: the rows whose '%s' is %s match no session and are not read, and ses-%s has no "
+            "row. Write the sessions as the folders have them.",
+            *(path, column, " or ".join(unread[:_MAX_LISTED]), without[0]),
+        )
+    keys = pd.Series(list(zip(people[matched.index], matched, strict=True)), index=matched.index)
+    _refuse_duplicates(path, people, keys, "participant and session")
+    index = pd.MultiIndex.from_arrays([list(people[matched.index]), list(matched)])
+    return cells.drop(columns=column).loc[matched.index].set_axis(index)
+
+
+def _refuse_duplicates(path: object, ids: pd.Series, keys: pd.Series, unit: str) -> None:
+    repeats = keys[keys.duplicated()]
+    if len(repeats):
+        line, first = repeats.index[0], keys.index[list(keys).index(repeats.iloc[0])]
+        raise InputError(
+            f"{path}: '{ids[line]}' is on line {first} and on line {line}. Keep one row per {unit}."
+        )
+
+
 def _warn_of_unread_cells(place: str, sheet: Sheet, table: pd.DataFrame, id_column: str) -> None:
-    """Name the columns without a name, and the rows without an id, that are mostly filled."""
+    """Warn of columns without a name, and rows without an id, that are mostly filled."""
     rows = list(sheet.rows.values())[1:]
     for position, name in enumerate(sheet.header[1:], 1):  # R and pandas number the rows first.
         if not name and 2 * sum(any(row[position : position + 1]) for row in rows) > len(table):
@@ -182,7 +268,9 @@ def _join_sheets(
         for name, table in sheets.items()
     }
     main, *others = sheets
-    if main in named_sessions and not first.has_sessions:  # What is asked once holds for all.
+    if (
+        main in named_sessions and not first.has_sessions
+    ):  # A column measured once applies to all sessions.
         repeated = {column_key(column) for name in others for column in sheets[name].cells}
         once = [column for column in first.cells if column_key(column) not in repeated]
         plain = {f"{column}_ses-{named_sessions[main]}": column for column in once}
@@ -194,16 +282,16 @@ def _join_sheets(
     columns = {}
     for column, parts in by_column.items():
         values = pd.concat(parts.values())
-        spelt_alike = values.map(lambda cell: tidy(cell).casefold())
-        agree = len(parts) == 1 or not (spelt_alike.groupby(level=0).nunique() > 1).any()
+        normalised = values.map(lambda cell: tidy(cell).casefold())
+        agree = len(parts) == 1 or not (normalised.groupby(level=0).nunique() > 1).any()
         if agree or role_of(column) not in (None, "group"):
             columns[column] = values.groupby(level=0).first()
         if not agree:
-            apart = {f"{name}.{column}": part for name, part in parts.items()}
-            columns |= apart
+            by_sheet = {f"{name}.{column}": part for name, part in parts.items()}
+            columns |= by_sheet
             logger.warning(
                 "%s: its sheets disagree about '%s', which is read as %s.%s",
-                *(first.path, column, " and ".join(apart)),
+                *(first.path, column, " and ".join(by_sheet)),
                 " The plain name takes the first." if column in columns else "",
             )
     sheet_of = pd.concat([pd.Series(name, frame.index, object) for name, frame in frames.items()])
@@ -215,7 +303,7 @@ def _join_sheets(
 
 
 def with_common_spelling(frames: Sequence[pd.DataFrame]) -> list[pd.DataFrame]:
-    """Parts of one table, with `Age` in one and `age` in another spelt alike.
+    """Unify the column names of a table's parts, such as `Age` in one and `age` in another.
 
     Two spellings stay two columns if any row has both.
     """
@@ -223,45 +311,17 @@ def with_common_spelling(frames: Sequence[pd.DataFrame]) -> list[pd.DataFrame]:
     for column in dict.fromkeys(column for frame in frames for column in frame):
         spellings[column_key(column)].append(column)
     names: dict[str, str] = {}
-    for alike in (alike for alike in spellings.values() if len(alike) > 1):
+    for variants in (variants for variants in spellings.values() if len(variants) > 1):
         rows = [
-            row for frame in frames for column in alike if column in frame for row in frame.index
+            row for frame in frames for column in variants if column in frame for row in frame.index
         ]
         if len(set(rows)) == len(rows):
-            names |= dict.fromkeys(alike, alike[0])
+            names |= dict.fromkeys(variants, variants[0])
     return [frame.rename(columns=names) for frame in frames] if names else list(frames)
 
 
-def index_by_session(
-    path: object, cells: pd.DataFrame, people: pd.Series, column: str, sessions: Collection[str]
-) -> pd.DataFrame:
-    """The rows of `sessions`, indexed by person and session. `people` has each line's label."""
-    written = cells[column].dropna()
-    matched = written.map(match_sessions(written.unique().tolist(), sessions)).dropna()
-    unread = written.drop(matched.index).unique()
-    if len(unread) and (without := sorted(set(sessions) - set(matched))):
-        logger.warning(
-            "%s: the rows whose '%s' is %s match no session and are not read, and ses-%s has no "
-            "row. Write the sessions as the folders have them.",
-            *(path, column, " or ".join(unread[:_NAMED]), without[0]),
-        )
-    keys = pd.Series(list(zip(people[matched.index], matched, strict=True)), index=matched.index)
-    refuse_repeats(path, people, keys, "participant and session")
-    index = pd.MultiIndex.from_arrays([list(people[matched.index]), list(matched)])
-    return cells.drop(columns=column).loc[matched.index].set_axis(index)
-
-
-def refuse_repeats(path: object, ids: pd.Series, keys: pd.Series, unit: str) -> None:
-    repeats = keys[keys.duplicated()]
-    if len(repeats):
-        line, first = repeats.index[0], keys.index[list(keys).index(repeats.iloc[0])]
-        raise InputError(
-            f"{path}: '{ids[line]}' is on line {first} and on line {line}. Keep one row per {unit}."
-        )
-
-
 def read_column_notes(path: Path) -> dict[str, dict[str, Any]]:
-    """What the table's JSON sidecar says of each column. One may serve all sessions' folders."""
+    """Each column's entry in the table's JSON sidecar, which `ses-*` folders may share."""
     sidecar = path.with_suffix(".json")
     if path.parent.name.startswith("ses-") and not sidecar.is_file():
         sidecar = path.parent.parent / sidecar.name
@@ -270,59 +330,9 @@ def read_column_notes(path: Path) -> dict[str, dict[str, Any]]:
 
 
 def tidy(cell: str) -> str:
-    """Plain letters with single spaces, without a final period or a spreadsheet's `.0`."""
+    """Normalise a cell: NFKC, single spaces, and no final period or spreadsheet's `.0`."""
     words = unicodedata.normalize("NFKC", cell).split()
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(words)).removesuffix(".")
-
-
-def _find_ids(path: object, table: pd.DataFrame, participants: Collection[str]) -> str:
-    """The column with a usual name for ids, or else the only one whose values are the labels."""
-    labels = {*map(loose_label, participants)}
-
-    def matches(column: str) -> int:
-        cells = table[column].dropna().unique()
-        return len(labels.intersection(loose_label(without_prefix(cell)) for cell in cells))
-
-    named = find_column(table, ID_COLUMNS, path)
-    if named and (column_key(named) == "participantid" or matches(named)):
-        return named
-    hinted = [column for column in table if _ID_WORD.search(column)]
-    # Under any other name, a few small numbers may be labels by chance, so all must be.
-    least = max(min(len(labels), len(table)), _FEWEST_UNNAMED_IDS)
-    found = [c for c in hinted if matches(c)] or [c for c in table if matches(c) >= least]
-    if len(found) == 1:
-        return found[0]
-    if named:
-        return named
-    cause = f"{' or '.join(found)} could hold the ids" if found else "no column holds the ids"
-    raise InputError(f"{path}: {cause}. Name the right one participant_id.")
-
-
-def _has_row_per_session(column: pd.Series, people: pd.Series) -> bool:
-    """With one row each, a column such as `wave` may only tell when a person was recruited."""
-    return column_key(str(column.name)) == "sessionid" or bool(people.duplicated().any())
-
-
-def _match_people(path: object, ids: pd.Series, participants: Collection[str]) -> pd.Series:
-    """The label of each line that has one: the same, or so but for case, dashes and zeros."""
-    written = ids.map(without_prefix)
-    spellings = set(written)
-    labels = {label: label for label in participants if label in spellings}
-    if len(labels) == len(participants):  # One job of an array need not look at 10,000 others.
-        return written[written.isin(labels)]
-    rows, people = defaultdict(list), defaultdict(list)
-    for spelling in sorted(spellings - labels.keys()):
-        rows[loose_label(spelling)].append(spelling)
-    for label in set(participants) - labels.keys():
-        people[loose_label(label)].append(label)
-    for key in sorted(rows.keys() & people.keys()):
-        if len(rows[key]) > 1 or len(people[key]) > 1:
-            raise InputError(
-                f"{path}: cannot tell which of {', '.join(rows[key])} is which of "
-                f"sub-{', sub-'.join(sorted(people[key]))}. Write the ids as the folders have them."
-            )
-        labels[rows[key][0]] = people[key][0]
-    return written.map(labels).dropna()
 
 
 def without_prefix(text: str) -> str:
@@ -330,5 +340,5 @@ def without_prefix(text: str) -> str:
 
 
 def loose_label(label: str) -> str:
-    """Without case, dashes and leading zeros."""
+    """A key for matching ids: without case, dashes and leading zeros."""
     return re.sub(r"[-_ ]", "", tidy(label)).casefold().lstrip("0")
