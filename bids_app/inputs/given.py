@@ -35,9 +35,8 @@ from bids_app.io.nifti import open_image
 from bids_app.io.numbers import numbers_of, read_numbers
 from bids_app.io.tables import as_table, rows_of_frame
 from bids_app.options import Number
-from bids_app.signals.denoise import clean_means, fill_first_row, interpolate_censored
+from bids_app.signals.denoise import fill_first_row, interpolate_censored
 from bids_app.signals.parcels import ParcelMeans, drop_uncovered
-from bids_app.signals.run import Run
 
 _TABLE_EXTENSIONS = (".tsv", ".csv")
 
@@ -288,9 +287,3 @@ def given_people(table: pd.DataFrame, name: str) -> Phenotypes:
         raise InputError(f"{name}: a column has no name. Name it, or leave it out.")
     cells = as_table(name, rows).reindex(list(rows)[1:])  # With any row of empty text.
     return Phenotypes(Path(name), cells.set_axis(list(map(str, table.index))), row_prefix="row ")
-
-
-def denoised(extracted: ExtractedRun) -> Run:
-    parcels, kept = extracted.parcels, extracted.timeline.kept
-    means = clean_means(extracted.means, extracted.regressors.to_numpy(float), kept, MIN_COVERAGE)
-    return Run(means.series, extracted.repetition_time, parcels.names, parcels.coordinates, kept)

@@ -1,4 +1,4 @@
-"""Locate the preprocessed dataset and its raw dataset, given either as BIDS_DIR."""
+"""Locate the preprocessed dataset and its raw dataset. BIDS_DIR may be either."""
 
 import logging
 import os
