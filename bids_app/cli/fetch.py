@@ -5,7 +5,6 @@ import logging
 import re
 from pathlib import Path
 
-from bids_app.atlases.catalogue import SCHAEFER, fetch_schaefer
 from bids_app.errors import InputError, did_you_mean
 from bids_app.io.progress import progress_bar
 
@@ -26,8 +25,8 @@ def add_commands(subparsers: argparse._SubParsersAction) -> None:
         "names",
         nargs="+",
         metavar="NAME",
-        help=f"one or more of {', '.join(SCHAEFER)}; a text model's name on Hugging Face, such "
-        "as openai-community/gpt2, or its ./folder; or abide, then its folder (default: ABIDE)",
+        help="Schaefer100 to Schaefer1000; a text model's name on Hugging Face, such as "
+        "openai-community/gpt2, or its ./folder; or abide, then its folder (default: ABIDE)",
     )
     abide = parser.add_argument_group("abide")
     people = abide.add_mutually_exclusive_group()
@@ -58,6 +57,8 @@ def run_fetch(args: argparse.Namespace) -> int:
 
 
 def _fetch_atlases(names: list[str]) -> None:
+    from bids_app.atlases.catalogue import SCHAEFER, fetch_schaefer
+
     known = {name.lower(): name for name in SCHAEFER}
     for name in names:
         if name.lower() not in known:
