@@ -15,7 +15,7 @@ import pandas as pd
 import torch
 from scipy.optimize import linear_sum_assignment
 
-from bids_app.families.psnet import network as fnl
+from bids_app.families.psnet import fnl
 from bids_app.families.psnet.demo import Brain, parcel_name
 from bids_app.models.registry import load_model
 from bids_app.store.stored import find_stored

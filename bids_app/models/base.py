@@ -46,8 +46,8 @@ class CohortShape:
 class Model(nn.Module, ABC, Generic[Input]):
     """A network with its card. A subclass builds its layers from `self.settings` alone.
 
-    A family must say how it is configured, how it prepares a run, and what its method is. All
-    else is optional: it may have no measures, no score, or no training without labels.
+    A family must define `configure`, `prepare` and `methods`. All else is optional: it may have
+    no measures, no score, or no training without labels. See docs/adding-a-family.md.
     """
 
     #: What `prepare` returns.

@@ -57,7 +57,7 @@ class ModelCard:
     saw_shipped_cohort : bool
         Whether training started from the shipped model, whose people so count as seen.
     pretraining_signatures : list of str
-        The sorted signatures of the scans of everyone whom a model that forecasts has learned from.
+        The sorted signatures of the scans of everyone from whom a model without a score learned.
     memory_mb : int
         What a frozen backbone adds to the memory of a process.
     checksum : str

@@ -44,8 +44,8 @@ class Recipe:
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
         """With a user's `changes`, which are named after the flags."""
-        if foreign := sorted(changes.keys() - {own.name for own in fields(self)}):
-            flag = foreign[0].replace("_", "-")
+        if unknown := sorted(changes.keys() - {each.name for each in fields(self)}):
+            flag = unknown[0].replace("_", "-")
             raise InputError(f"--{flag} means nothing to this family of models. Leave it out.")
         return replace(self, **changes)
 

@@ -1,4 +1,12 @@
-"""Whether a run is like a model's training runs, and whether it was one of them."""
+"""Whether a model's score of a run can be trusted. Three questions decide that.
+
+- Is the run within the training range of task, age and length? `out_of_range_reasons`
+- Was it one of the training runs? `was_seen`
+- Is it plausible at all? `why_implausible`. A linear read-out scores anything, and noise lands far
+  out, as it lacks the connectivity that every brain has. So a run's correlation must resemble the
+  training mean, more than it would with its columns shifted by one, and no single volume may
+  dominate it.
+"""
 
 import math
 import re
@@ -14,11 +22,18 @@ from bids_app.models.inference import Origin
 from bids_app.signals.run import Run
 from bids_app.signals.signature import same_scans
 
-# MERGED: Whether a run is like a model's training runs, and whether it was one of them.
-
 _MARGIN = 0.05
 _REST = re.compile(r"rest|rs$|rsfmri", re.IGNORECASE)
 _ABIDE_ID = re.compile(r"(?:.*\D)?(00)?(5\d{4})")
+
+# Noise reaches 0.04 on an atlas of 100 parcels, and real runs start at 0.34.
+LEAST_LIKENESS = 0.08
+# With few parcels noise reaches further: the floor is then so many of its SDs, 1 / sqrt(pairs).
+_NOISE_DEVIATIONS = 3
+# No volume may hold this share of the variance, or so many times the average volume's.
+LARGEST_VOLUME_SHARE, LARGEST_VOLUME_RATIO = 0.15, 60
+# The training runs must pass at this rate, or the test of likeness says nothing about them.
+_LEAST_PASSING = 0.95
 
 
 def is_rest(task: str) -> bool:
@@ -93,24 +108,6 @@ def group_public_ids(scans: Iterable[tuple[str, float]]) -> dict[str, list[int]]
     return groups
 
 
-# MERGED: Whether a run is enough like a model's training runs for its score to mean anything.
-# MERGED:
-# MERGED: A linear read-out scores anything, and noise lands far out: it lacks the connectivity
-# MERGED: that every
-# MERGED: brain has. So a run's correlation must resemble the training mean, and more than it
-# MERGED: would with
-# MERGED: its columns shifted by one; and no single volume may decide that correlation.
-
-# Noise reaches 0.04 on an atlas of 100 parcels, and real runs start at 0.34.
-LEAST_LIKENESS = 0.08
-# With few parcels noise reaches further: the floor is then so many of its SDs, 1 / sqrt(pairs).
-_NOISE_DEVIATIONS = 3
-# No volume may hold this share of the variance, or so many times the average volume's.
-LARGEST_VOLUME_SHARE, LARGEST_VOLUME_RATIO = 0.15, 60
-# The training runs must pass at this rate, or the test of likeness says nothing about them.
-_LEAST_PASSING = 0.95
-
-
 def why_implausible(run: Run, expected: np.ndarray | None) -> list[str]:
     """The first test that the run fails, as a sentence. `expected` is (parcels, parcels)."""
     unit = _unit_series(run)
@@ -138,8 +135,8 @@ def typical_correlation(runs: Sequence[Run]) -> np.ndarray | None:
     covered = np.array([run.covered for run in runs], np.float32)
     counts = np.maximum(covered.T @ covered, 1)
     passing = [
-        not _why_unlike(own, run.covered, (total - own) / np.maximum(counts - 1, 1))
-        for run, own in zip(runs, map(correlation, runs), strict=True)
+        not _why_unlike(matrix, run.covered, (total - matrix) / np.maximum(counts - 1, 1))
+        for run, matrix in zip(runs, map(correlation, runs), strict=True)
     ]
     return total / counts if np.mean(passing) >= _LEAST_PASSING else None
 
@@ -155,20 +152,20 @@ def likeness(observed: np.ndarray, covered: np.ndarray, expected: np.ndarray) ->
 
 
 def _why_unlike(observed: np.ndarray, covered: np.ndarray, expected: np.ndarray) -> list[str]:
-    own = likeness(observed, covered, expected)
+    r = likeness(observed, covered, expected)
     floor = max(LEAST_LIKENESS, _NOISE_DEVIATIONS / math.sqrt(math.comb(covered.sum(), 2) or 1))
-    if own < floor:
+    if r < floor:
         return [
-            f"The run's connectivity is unlike that of the training runs (r = {own:.2f}; a score "
+            f"The run's connectivity is unlike that of the training runs (r = {r:.2f}; a score "
             f"needs {floor:.2f}). Check that the columns are the atlas's parcels, in its "
             "order, and that the series hold a brain's signal."
         ]
     for step in (-1, 1):
         shifted = likeness(np.roll(observed, step, (0, 1)), np.roll(covered, step), expected)
-        if shifted > own:
+        if shifted > r:
             return [
                 "The run's connectivity is more like that of the training runs with its columns "
-                f"shifted by one (r = {shifted:.2f} against {own:.2f}), so there is no score. "
+                f"shifted by one (r = {shifted:.2f} against {r:.2f}), so there is no score. "
                 "Check for a background column, or parcels numbered from 0."
             ]
     return []

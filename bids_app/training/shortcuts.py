@@ -1,6 +1,6 @@
 """Cohorts in which a model could score well and know nothing of the target.
 
-The checks are those of the group level, on the same table: see `cohort.acquisition`.
+The checks are those of the group level, on the same table: see `store.acquisition`.
 """
 
 from collections import defaultdict
@@ -105,9 +105,9 @@ class Scanning:
         """
         table, sites = self.people.table, self.sites
         target = table["target"].to_numpy(int if self.people.binary else float)
-        found = pd.DataFrame(index=table.index)
+        imbalanced = pd.DataFrame(index=table.index)
         if len(table) <= sites.nunique() + 1 or _decides(sites, self.people):
-            return found
+            return imbalanced
         design = build_design(
             Term("target", target, self.people.binary), [Term("site", sites.to_numpy(), True)]
         )
@@ -115,8 +115,8 @@ class Scanning:
             values = np.where(np.isnan(values), np.nanmean(values, axis=0), values)
             for columns in (values, values.mean(axis=1, keepdims=True)):
                 if (slopes := clear_slopes(design, columns)[0]).any():
-                    found[name] = found.get(name, 0) + columns @ np.sign(slopes)
-        return found
+                    imbalanced[name] = imbalanced.get(name, 0) + columns @ np.sign(slopes)
+        return imbalanced
 
     def refuse_confounded(self, target: str) -> None:
         """Refuse a target that one of the `categories` decides, or all of them, or the amounts."""

@@ -58,10 +58,10 @@ def assign_folds(people: People, count: int, seed: int, whole_sites: bool = Fals
     """Each person's fold, from 0. Folds have like targets as far as families and sites allow."""
     table = people.table
     groups = _groups(table[["family", "site"] if whole_sites else ["family"]])
-    if (found := groups.max() + 1) < count:
+    if (group_count := groups.max() + 1) < count:
         units = "sites that share no family" if whole_sites else "people or families"
         raise InputError(
-            f"{count} folds need as many {units}, and there are {found}. Lower --folds."
+            f"{count} folds need as many {units}, and there are {group_count}. Lower --folds."
         )
     strata = table["target"].to_numpy()
     if not people.binary:
@@ -69,7 +69,7 @@ def assign_folds(people: People, count: int, seed: int, whole_sites: bool = Fals
         strata = (table["target"].rank(method="first").to_numpy() - 1) * bins // len(table)
     if np.unique(strata, return_counts=True)[1].min() < count:
         raise InputError(f"{count} folds need as many people of each level. Lower --folds.")
-    if found == len(table):
+    if group_count == len(table):
         splits = StratifiedKFold(count, shuffle=True, random_state=seed).split(table, strata)
     else:
         splitter = StratifiedGroupKFold(count, shuffle=True, random_state=seed)

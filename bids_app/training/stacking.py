@@ -44,11 +44,11 @@ def stack_scores(
             known = people.loc[people["fold"] != fold, "target"]
             standard = stacked.loc[tested.index, "score"] * stacked.loc[tested.index, "r"]
             stacked.loc[tested.index, "score"] = known.mean() + known.std() * standard
-    own = scores[scores["input"].isin(inputs) & (scores["method"] == MODEL)]
-    return own.assign(
+    of_model = scores[scores["input"].isin(inputs) & (scores["method"] == MODEL)]
+    return of_model.assign(
         method=STACK,
-        score=own["participant_id"].map(stacked["score"]),
-        threshold=own["participant_id"].map(stacked["threshold"]),
+        score=of_model["participant_id"].map(stacked["score"]),
+        threshold=of_model["participant_id"].map(stacked["threshold"]),
         inner_mean=np.nan,
         inner_sd=np.nan,
         inner_r=np.nan,

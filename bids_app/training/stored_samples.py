@@ -61,14 +61,16 @@ def all_scans(folders: Sequence[Path], labels: Collection[str]) -> Iterator[tupl
 
 
 def people_seen(card: ModelCard, folders: Sequence[Path], labels: Collection[str]) -> set[str]:
-    """Those of whom the model was trained on any run in these folders."""
+    """Those whose label the model was trained on, by any of their runs in these folders."""
     return {scan[0].participant for scan in all_scans(folders, labels) if was_seen(card, *scan)}
 
 
 def people_pretrained_on(
     card: ModelCard, folders: Sequence[Path], labels: Collection[str]
 ) -> set[str]:
-    """Those of whom a model that forecasts has learned from any run in these folders."""
+    """Those from whom a model without a score has learned, by any run in these folders."""
+    if not card.pretraining_signatures:
+        return set()
     origins = [origin for origin, _ in all_scans(folders, labels)]
     signatures = [str(origin.signature) for origin in origins]
     return {
@@ -122,8 +124,10 @@ def _read_features(run: StoredRun, names: Sequence[str]) -> dict[str, Output]:
 def _carried(samples: list[Sample], old_name: str, *new_names: str) -> list[Sample]:
     """Copies of the training runs of one atlas on others."""
     old = load_atlas(resolve_atlas(old_name))
-    own = [s for s in samples if s.source.role == "train" and s.source.labels == old.parcels.names]
-    if not own or not new_names:
+    originals = [
+        s for s in samples if s.source.role == "train" and s.source.labels == old.parcels.names
+    ]
+    if not originals or not new_names:
         raise InputError(
             f"--carry {old_name}: give the atlas of one of the inputs, with the same parcels in "
             "the same order, and then the atlases to carry its runs to."
@@ -132,11 +136,11 @@ def _carried(samples: list[Sample], old_name: str, *new_names: str) -> list[Samp
     for name in new_names:
         new = load_atlas(resolve_atlas(name))
         parcels, shares = new.parcels, overlap(old, new)
-        label = f"{atlas_label(name)} from {own[0].source.name}"
+        label = f"{atlas_label(name)} from {originals[0].source.name}"
         source = RunSet(label, "carried", parcels.names, parcels.coordinates, new.checksum)
         copies += [
             replace(sample, source=source, read=partial(_read_carried, sample, shares, parcels))
-            for sample in own
+            for sample in originals
         ]
     return copies
 

@@ -6,11 +6,10 @@ import torch
 from scipy import optimize
 from sklearn.linear_model import ElasticNet
 
-from bids_app.families.psnet import aws
-from bids_app.families.psnet import network as fnl
+from bids_app.families.psnet import aws, fnl
 from bids_app.families.psnet.fitting import cohort_maps
-from bids_app.families.psnet.network import GraphBranch
 from bids_app.families.psnet.outputs import name_networks
+from bids_app.families.psnet.stfl import GraphBranch
 
 BLOCKS = np.kron(np.eye(3), np.ones(8))
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from bids_app.families.boldcast.batches import Histories, Window, Windows, cut_window
-from bids_app.families.boldcast.correlation import CorrelationHead
-from bids_app.families.boldcast.fitting import FEWEST_LATER, fit_to_noise, forecastable_rows
+from bids_app.families.boldcast.correlation import FEWEST_LATER, CorrelationHead
+from bids_app.families.boldcast.fitting import fit_to_noise, forecastable_rows
 from bids_app.families.boldcast.metrics import (
     AT_STEP,
     MULTIPLES,
@@ -29,20 +29,20 @@ COHORT_MEAN = "cohort mean"
 TESTED_WINDOWS = 3
 
 # A method's name, and its figures in one window.
-Found = Iterator[tuple[str, Ratios]]
+WindowRatios = Iterator[tuple[str, Ratios]]
 
 
 @torch.no_grad()
 def compare_methods(model: BoldCast, runs: Sequence[ForecastInput]) -> list[dict[str, Ratios]]:
     """For each run and method, the mean numerators and denominators over the run's windows."""
-    found = [list(_connectivity(model.head, prepared)) for prepared in runs]
+    by_run = [list(_connectivity(model.head, prepared)) for prepared in runs]
     if forecaster := model.forecaster:
         rows = forecastable_rows(runs, model.timing)
         for row in rows:
-            found[row] += _forecasts(forecaster, runs[row])
+            by_run[row] += _forecasts(forecaster, runs[row])
         for row, ratios in _noise(Windows(runs, rows, model.timing, model.device)):
-            found[row].append((WHITE_NOISE, ratios))
-    return [_means(windows) for windows in found]
+            by_run[row].append((WHITE_NOISE, ratios))
+    return [_means(windows) for windows in by_run]
 
 
 def _tested_windows(prepared: ForecastInput, timing: Timing) -> Iterator[Window]:
@@ -54,7 +54,7 @@ def _tested_windows(prepared: ForecastInput, timing: Timing) -> Iterator[Window]
         yield cut_window(prepared, end, steps, timing)
 
 
-def _forecasts(forecaster: Forecaster, prepared: ForecastInput) -> Found:
+def _forecasts(forecaster: Forecaster, prepared: ForecastInput) -> WindowRatios:
     for history, future in _tested_windows(prepared, forecaster.timing):
         histories, steps = Histories.of([history], forecaster.error.device), len(future.known)
         forecasts = {MODEL: forecaster.forecast(histories, steps)}
@@ -77,7 +77,7 @@ def _noise(windows: Windows) -> Iterator[tuple[int, Ratios]]:
             yield row, {name: ratio for name, ratio in ratios.items() if name.startswith(skills)}
 
 
-def _connectivity(head: CorrelationHead, prepared: ForecastInput) -> Found:
+def _connectivity(head: CorrelationHead, prepared: ForecastInput) -> WindowRatios:
     """A history is so many kept volumes. Only the first may have fewer than `later` after it."""
     run, timing, kept = prepared.run, head.timing, np.flatnonzero(prepared.run.kept)
     length, apart, reach = (
@@ -87,16 +87,18 @@ def _connectivity(head: CorrelationHead, prepared: ForecastInput) -> Found:
         history, later = kept[first:][:length], kept[first + length :][:reach]
         if len(later) < (reach if first else FEWEST_LATER):
             return
-        own = head.correlation(prepared, history)
-        guesses = {
-            MODEL: head(prepared, history)[head.pairs[0], head.pairs[1]].where(own.isfinite(), own),
-            OWN: own,
-            SHRINKAGE: head.mean + head.shrinkage * (own - head.mean),
-            COHORT_MEAN: head.mean.where(own.isfinite(), own),
+        measured = head.correlation(prepared, history)
+        estimates = {
+            MODEL: head(prepared, history)[head.pairs[0], head.pairs[1]].where(
+                measured.isfinite(), measured
+            ),
+            OWN: measured,
+            SHRINKAGE: head.mean + head.shrinkage * (measured - head.mean),
+            COHORT_MEAN: head.mean.where(measured.isfinite(), measured),
         }
         real, cohort = head.correlation(prepared, later).cpu().numpy(), head.mean.cpu().numpy()
-        for name, guess in guesses.items():
-            yield name, connectivity_ratio(guess.cpu().numpy(), real, cohort)
+        for name, estimate in estimates.items():
+            yield name, connectivity_ratio(estimate.cpu().numpy(), real, cohort)
 
 
 def _means(windows: Sequence[tuple[str, Ratios]]) -> dict[str, Ratios]:
@@ -105,6 +107,8 @@ def _means(windows: Sequence[tuple[str, Ratios]]) -> dict[str, Ratios]:
         for metric, ratio in ratios.items():
             gathered[method][metric].append(ratio)
     return {
-        method: {metric: tuple(np.mean(own, axis=0).tolist()) for metric, own in by_metric.items()}
+        method: {
+            metric: tuple(np.mean(pairs, axis=0).tolist()) for metric, pairs in by_metric.items()
+        }
         for method, by_metric in gathered.items()
     }

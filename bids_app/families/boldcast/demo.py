@@ -1,4 +1,8 @@
-"""`mbbn-tools demo --system boldcast`."""
+"""`mbbn-tools demo --system boldcast`, and its data.
+
+The simulated parcel series can be forecast for a few volumes. In patients, one pair of parcels
+is coupled.
+"""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -18,13 +22,34 @@ from bids_app.models.text_models import has_transformers
 
 logger = logging.getLogger(__name__)
 
-
-# MERGED: Simulated parcel series that can be forecast for a few volumes, with a planted
-# MERGED: difference.
-
 ATLAS = "AAL116"
 PLANTED_EDGE = ("Precentral_L", "Calcarine_R")
 _NETWORKS, _VOLUMES, _SECONDS, _SETTLING = 6, 150, 2.0, 30
+
+TRAINING_PEOPLE, NEW_PEOPLE = range(1, 25), range(101, 117)
+
+
+def commands(folder: Path) -> Iterator[Command]:
+    """Pretrain on one cohort, then take another through both levels and a test of that model."""
+    cohort, stored = folder / "training-series", folder / "training-mbbn"
+    dataset, output, model = folder / "series", folder / "mbbn", folder / "model"
+    logger.info(
+        "Simulating %s and %s. In patients, %s and %s are coupled.", cohort, dataset, *PLANTED_EDGE
+    )
+    simulate_series_dataset(dataset, NEW_PEOPLE)
+    simulate_series_dataset(cohort, TRAINING_PEOPLE)
+    if has_transformers():
+        logger.info("A tiny GPT-2 with random weights stands in for the pretrained backbone.")
+        backbone = f"backbone={TINY}"
+    else:
+        logger.warning("GPT-2 is left out. For it: pip install transformers.")
+        backbone = "gpt2=false"
+    yield ["mbbn", cohort, stored, "participant", "--atlas", ATLAS, "--model", "none"]
+    recipe = ["--family", "boldcast", "--epochs", "1", "--set", backbone]
+    yield ["mbbn-tools", "pretrain", stored, *recipe, "--out", model]
+    yield ["mbbn", dataset, output, "participant", "--atlas", ATLAS, "--model", model]
+    yield ["mbbn-tools", "evaluate", output, "--model", model, "--out", folder / "evaluation"]
+    yield ["mbbn", dataset, output, "group", "--contrast", "group"]
 
 
 def simulate_series_dataset(root: Path, people: Sequence[int]) -> None:
@@ -55,34 +80,6 @@ def network_series(rng: np.random.Generator, volumes: int, parcels: int) -> np.n
     networks = rng.standard_normal((_SETTLING + volumes, _NETWORKS))
     for volume in range(1, len(networks)):
         networks[volume] += networks[volume - 1] @ drive
-    own = lfilter([1], [1, -0.3], rng.standard_normal((volumes, parcels)), axis=0)
+    noise = lfilter([1], [1, -0.3], rng.standard_normal((volumes, parcels)), axis=0)
     membership = np.arange(parcels) * _NETWORKS // parcels
-    return own + rng.uniform(0.2, 1.2, parcels) * networks[_SETTLING:, membership]
-
-
-# MERGED: `mbbn-tools demo --system boldcast`.
-
-TRAINING_PEOPLE, NEW_PEOPLE = range(1, 25), range(101, 117)
-
-
-def commands(folder: Path) -> Iterator[Command]:
-    """Pretrain on one cohort, then take another through both levels and a test of that model."""
-    cohort, stored = folder / "training-series", folder / "training-mbbn"
-    dataset, output, model = folder / "series", folder / "mbbn", folder / "model"
-    logger.info(
-        "Simulating %s and %s. In patients, %s and %s are coupled.", cohort, dataset, *PLANTED_EDGE
-    )
-    simulate_series_dataset(dataset, NEW_PEOPLE)
-    simulate_series_dataset(cohort, TRAINING_PEOPLE)
-    if has_transformers():
-        logger.info("A tiny GPT-2 with random weights stands in for the pretrained backbone.")
-        backbone = f"backbone={TINY}"
-    else:
-        logger.warning("GPT-2 is left out. For it: pip install transformers.")
-        backbone = "gpt2=false"
-    yield ["mbbn", cohort, stored, "participant", "--atlas", ATLAS, "--model", "none"]
-    recipe = ["--family", "boldcast", "--epochs", "1", "--set", backbone]
-    yield ["mbbn-tools", "pretrain", stored, *recipe, "--out", model]
-    yield ["mbbn", dataset, output, "participant", "--atlas", ATLAS, "--model", model]
-    yield ["mbbn-tools", "evaluate", output, "--model", model, "--out", folder / "evaluation"]
-    yield ["mbbn", dataset, output, "group", "--contrast", "group"]
+    return noise + rng.uniform(0.2, 1.2, parcels) * networks[_SETTLING:, membership]

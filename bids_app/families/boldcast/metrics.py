@@ -1,6 +1,7 @@
 """How near a forecast comes to what was measured: skill, and the paper's six metrics.
 
 Each figure is a ratio of two sums, so that windows, runs and people can be pooled by adding.
+`summarise_ratios` pools them, with bootstrap intervals over families.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,17 +18,14 @@ from bids_app.training.metrics import DIFFERENCE, VALUE
 from bids_app.training.splits import People
 from bids_app.training.stages import Row
 
-# MERGED: How near a forecast comes to what was measured: skill, and the paper's six metrics.
-# MERGED:
-# MERGED: Each figure is a ratio of two sums, so that windows, runs and people can be pooled by
-# MERGED: adding.
-
 #: By the name of a metric, its numerator and its denominator.
 Ratios = dict[str, tuple[float, float]]
 
 MULTIPLES = (1, 2, 3)
 SKILL, AT_STEP, CONNECTIVITY = "skill", "skill at step ", "connectivity skill"
 SIX = ("MAE", "RMSE", "MAPE", "r", "connectivity r", "connectivity distance")
+
+_RESAMPLES = 1000
 
 
 def over(metric: str, multiple: int) -> str:
@@ -83,13 +81,8 @@ def six_metrics(forecast: np.ndarray, real: np.ndarray, origin: np.ndarray) -> d
 def connectivity_ratio(guess: np.ndarray, real: np.ndarray, cohort: np.ndarray) -> Ratios:
     """Skill over the `cohort`'s mean, for (pairs,) correlations that are NaN where uncovered."""
     known = np.isfinite(guess + real)
-    of_mean, error = (np.square((own - real)[known]).mean() for own in (cohort, guess))
+    of_mean, error = (np.square((values - real)[known]).mean() for values in (cohort, guess))
     return {CONNECTIVITY: (float(of_mean - error), float(of_mean))}
-
-
-# MERGED: Figures that are ratios of sums over people, such as skill, with bootstrap intervals.
-
-_RESAMPLES = 1000
 
 
 def summarise_ratios(rows: Sequence[Row], people: People, seed: int) -> pd.DataFrame:
@@ -104,11 +97,11 @@ def summarise_ratios(rows: Sequence[Row], people: People, seed: int) -> pd.DataF
     counts = np.vstack([np.ones(families), drawn])
     table: list[dict[str, Any]] = []
     for source in dict.fromkeys(row["input"] for row in rows):
-        own = [row for row in rows if row["input"] == source]
+        of_input = [row for row in rows if row["input"] == source]
         resampled = {
             (method, metric): (count, values)
-            for method in dict.fromkeys([MODEL, *(row["method"] for row in own)])
-            for metric, count, values in _resampled(own, method, family, counts)
+            for method in dict.fromkeys([MODEL, *(row["method"] for row in of_input)])
+            for metric, count, values in _resampled(of_input, method, family, counts)
         }
         for (method, metric), (count, values) in resampled.items():
             row = {"input": source, "method": method, "n": count, "metric": metric}

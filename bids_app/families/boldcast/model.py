@@ -9,8 +9,8 @@ import torch
 from bids_app.errors import InputError
 from bids_app.families.boldcast import description
 from bids_app.families.boldcast.backbone import DEFAULT_BACKBONE, Backbone, load_backbone
-from bids_app.families.boldcast.correlation import CorrelationHead
-from bids_app.families.boldcast.fitting import fit_head, forecast_stages
+from bids_app.families.boldcast.correlation import CorrelationHead, fit_head
+from bids_app.families.boldcast.fitting import forecast_stages
 from bids_app.families.boldcast.network import LOSSES, Forecaster
 from bids_app.families.boldcast.outputs import forecast_outputs, why_no_forecast
 from bids_app.families.boldcast.windows import LEAST_KNOWN, ForecastInput, Timing

@@ -1,4 +1,9 @@
-"""The forecast: the linear term plus what the two stages add, and the simpler methods."""
+"""BOLD-Cast's forecaster, and the simpler methods that are stored beside it.
+
+Stage 1, a graph autoencoder, gives each parcel a common and a private code. Stage 2 reads each
+parcel's history and codes as tokens, through the frozen GPT-2. The forecast of the next horizon is
+a linear autoregression plus what stage 2 adds.
+"""
 
 import math
 from collections.abc import Callable, Mapping
@@ -15,11 +20,17 @@ from bids_app.families.boldcast.batches import Histories, Windows
 from bids_app.families.boldcast.linear import Autoregression, DLinear, Transitions
 from bids_app.families.boldcast.windows import Timing
 
-# MERGED: Stage 1: a graph autoencoder that gives each parcel a common and a private code.
-
 #: The settings that weigh the four losses.
 LOSSES = ("match", "independence", "reconstruction", "contrast")
 _NEIGHBOURS, _TEMPERATURE, _CRITIC_WIDTH = 10, 0.5, 32
+
+# The tokens' width without a backbone is GPT-2's.
+_PLAIN_WIDTH = 768
+# Sequences in one pass through the backbone, which bounds its memory.
+_AT_ONCE = 256
+
+MEAN = "mean"
+_DLINEAR_WINDOWS = 4000
 
 
 class GraphAutoencoder(nn.Module):
@@ -104,14 +115,6 @@ def _perceptron(inputs: int, width: int, outputs: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, outputs))
 
 
-# MERGED: Stage 2: each parcel's history as tokens, through the frozen GPT-2, to its next horizon.
-
-# The tokens' width without a backbone is GPT-2's.
-_PLAIN_WIDTH = 768
-# Sequences in one pass through the backbone, which bounds its memory.
-_AT_ONCE = 256
-
-
 class TokenForecaster(nn.Module):
     """A token is the sum of a linear map of its stretch of the series, with a flag for each step
     that is not known; a linear map of the parcel's codes; and the embedding of its time.
@@ -126,7 +129,7 @@ class TokenForecaster(nn.Module):
         self.timing, self.count = timing, settings["tokens"]
         self.length = math.ceil(timing.history / self.count)
         self.backbone = Frozen(backbone) if backbone else None
-        self.halves = settings["bfloat16"]
+        self.bfloat16 = settings["bfloat16"]
         width = backbone.width if backbone else _PLAIN_WIDTH
         self.from_series = nn.Linear(2 * self.length, width)
         self.from_codes = nn.Linear(settings["common"] + settings["private"], width, bias=False)
@@ -151,8 +154,8 @@ class TokenForecaster(nn.Module):
 
     def _read(self, tokens: Tensor) -> Tensor:
         if self.backbone:
-            halved = self.halves and tokens.is_cpu
-            with torch.autocast("cpu", torch.bfloat16) if halved else nullcontext():
+            in_bfloat16 = self.bfloat16 and tokens.is_cpu
+            with torch.autocast("cpu", torch.bfloat16) if in_bfloat16 else nullcontext():
                 tokens = self.backbone(tokens)
         # At length one, a step of the optimiser moves the forecast alike for any width.
         return self.head(self.dropout(functional.normalize(tokens.float(), dim=2)).flatten(1))
@@ -170,12 +173,6 @@ class TokenForecaster(nn.Module):
         starts = np.round(seconds / span)[:, None] + np.arange(-self.count, 0)
         sentences = (time_sentence(n * span, (n + 1) * span) for n in starts.clip(0).ravel())
         return torch.stack([embed(text) for text in sentences]).unflatten(0, starts.shape)
-
-
-# MERGED: The forecast: the linear term plus what the two stages add, and the simpler methods.
-
-MEAN = "mean"
-_DLINEAR_WINDOWS = 4000
 
 
 class Forecaster(nn.Module):

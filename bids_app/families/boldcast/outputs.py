@@ -51,7 +51,7 @@ def forecast_run(forecaster: Forecaster, prepared: ForecastInput, steps: int) ->
     # Step 0 is the last measured volume.
     path = np.vstack([history.values[-1:], scaled.cpu().numpy()])
     places = np.arange(1, timing.volumes(run, steps) + 1) / timing.stride(run)
-    values = np.column_stack([np.interp(places, np.arange(len(path)), own) for own in path.T])
+    values = np.column_stack([np.interp(places, np.arange(len(path)), y) for y in path.T])
     by_step = forecaster.error.cpu().numpy()
     error = np.interp(places, np.arange(1, len(by_step) + 1), by_step)
     series, errors = history.mean + history.deviation * values, np.outer(error, history.deviation)
@@ -69,7 +69,7 @@ def first_step_without_skill(forecaster: Forecaster) -> int | None:
 
 def forecast_outputs(forecaster: Forecaster, prepared: ForecastInput) -> list[Output]:
     timing, run = forecaster.timing, prepared.run
-    found = forecast_run(forecaster, prepared, timing.horizon)
+    forecast = forecast_run(forecaster, prepared, timing.horizon)
     history = slice(-timing.volumes(run, timing.history), None)
     marks = {"Generated": True, "RepetitionTime": run.repetition_time}
     sidecar = marks | {
@@ -83,8 +83,8 @@ def forecast_outputs(forecaster: Forecaster, prepared: ForecastInput) -> list[Ou
         "FirstStepWithoutSkill": first_step_without_skill(forecaster),
     }
     return [
-        Output(FORECAST, {"forecast": found.series}, sidecar),
-        Output(FORECAST_ERROR, {"error": found.error}, marks),
+        Output(FORECAST, {"forecast": forecast.series}, sidecar),
+        Output(FORECAST_ERROR, {"error": forecast.error}, marks),
     ]
 
 

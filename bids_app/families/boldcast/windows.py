@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from bids_app.errors import InputError
 from bids_app.signals.run import Run
 
 #: The share of a history's steps that must be measured.
@@ -174,3 +175,11 @@ def _scaled(
 ) -> np.ndarray:
     usable = known[:, None] & np.isfinite(deviation)
     return np.where(usable, (values - mean) / deviation, 0).astype(np.float32)
+
+
+def too_few_futures(usable: int, runs: int, timing: Timing) -> InputError:
+    return InputError(
+        f"{usable} of {runs} runs go on for long enough after a history of "
+        f"{timing.history * timing.step:.0f} s, which is too few to learn from or to test on. Give "
+        "longer runs, or a shorter history with --set history=SECONDS."
+    )

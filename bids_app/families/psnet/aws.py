@@ -18,7 +18,7 @@ from bids_app.models.ridge import INNER_FOLDS, inner_folds, output_scale
 
 _NEIGHBOURS = 10
 _STEPS = 60
-# How strongly the networks' weights are drawn toward equal ones, in people.
+# Strength of the shrinkage to uniform network weights, as a pseudo-sample size.
 _EQUAL_WEIGHTS_PRIOR = 300
 
 
@@ -65,18 +65,20 @@ def fit_classifier(
     spread = features.std(axis=0)
     spread = np.where(spread > 1e-6, spread, np.inf)
     scaled = np.ascontiguousarray((features / spread).transpose(1, 0, 2), np.float32)
-    wanted = ((targets - targets.mean()) / (targets.std() or 1)).astype(np.float32)
+    standardised = ((targets - targets.mean()) / (targets.std() or 1)).astype(np.float32)
     fold = inner_folds(targets, relatives)
-    unseen = np.zeros((penalties.refinements + 1, *scaled.shape[:2]))
+    out_of_fold = np.zeros((penalties.refinements + 1, *scaled.shape[:2]))
     for number in range(min(INNER_FOLDS, fold.max() + 1) if fold.any() else 0):
         inside = fold != number
-        fits = refine(scaled[:, inside], wanted[inside], penalties, penalties.refinements)
+        fits = refine(scaled[:, inside], standardised[inside], penalties, penalties.refinements)
         others = scaled[:, ~inside] - scaled[:, inside].mean(axis=1, keepdims=True)
-        unseen[:, :, ~inside] = np.einsum("knf,rkf->rkn", others, np.array(fits))
-    shares = [network_weights(scores, wanted, penalties.network_weights) for scores in unseen]
-    totals = np.einsum("rk,rkn->rn", np.array(shares), unseen)
-    best = int(np.argmax(totals @ wanted / np.sqrt((totals**2).sum(axis=1) + 1e-30)))
-    weights = shares[best][:, None] * refine(scaled, wanted, penalties, best)[-1]
+        out_of_fold[:, :, ~inside] = np.einsum("knf,rkf->rkn", others, np.array(fits))
+    shares = [
+        network_weights(scores, standardised, penalties.network_weights) for scores in out_of_fold
+    ]
+    totals = np.einsum("rk,rkn->rn", np.array(shares), out_of_fold)
+    best = int(np.argmax(totals @ standardised / np.sqrt((totals**2).sum(axis=1) + 1e-30)))
+    weights = shares[best][:, None] * refine(scaled, standardised, penalties, best)[-1]
     (variance, covariance), (_, size) = np.cov(totals[best], targets, ddof=0)
     slope, intercept = output_scale(variance, covariance, targets.mean(), size, binary)
     return Classifier(slope * weights / spread, intercept, np.abs(weights), best)
@@ -103,7 +105,7 @@ def refine(
         if penalties.graph:
             graph = neighbour_graph(np.einsum("knf,kf->nk", features, weights))
             laplacian = sparse.csgraph.laplacian((graph + graph.T) / 2).tocsr().astype(np.float32)
-            rough = features.mT @ np.stack([laplacian @ own for own in features])
+            rough = features.mT @ np.stack([laplacian @ block for block in features])
             curvature = gram + penalties.graph * rough / people
         weights = sparse_fit(curvature, products, penalties, allowed, weights)
         fits.append(weights)
@@ -151,16 +153,16 @@ def neighbour_graph(points: np.ndarray) -> sparse.csr_array:
     return sparse.csr_array(entries, shape=(people, people))
 
 
-def network_weights(unseen: np.ndarray, targets: np.ndarray, adaptive: bool) -> np.ndarray:
+def network_weights(out_of_fold: np.ndarray, targets: np.ndarray, adaptive: bool) -> np.ndarray:
     """(networks,) weights >= 0 that sum to one, from (networks, people) out-of-fold scores.
 
-    They are non-negative least squares, drawn toward the best equal weights.
+    They are non-negative least squares, shrunk toward the best uniform weights.
     """
-    count, total = len(unseen), unseen.sum(axis=0)
+    count, total = len(out_of_fold), out_of_fold.sum(axis=0)
     if not adaptive or total @ targets <= 0:
         return np.full(count, 1 / count)
     equal = np.full(count, total @ targets / (total @ total))
-    pull = np.sqrt(_EQUAL_WEIGHTS_PRIOR * np.mean(unseen**2))
-    design = np.vstack([unseen.T, pull * np.eye(count)])
+    pull = np.sqrt(_EQUAL_WEIGHTS_PRIOR * np.mean(out_of_fold**2))
+    design = np.vstack([out_of_fold.T, pull * np.eye(count)])
     weights = optimize.nnls(design, np.append(targets, pull * equal))[0]
     return weights / weights.sum()

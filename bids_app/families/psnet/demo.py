@@ -1,4 +1,8 @@
-"""`mbbn-tools demo --system psnet`."""
+"""`mbbn-tools demo --system psnet`, and its data.
+
+The networks of the simulated images move from person to person. In patients, one border between
+networks is shifted.
+"""
 
 import logging
 from collections.abc import Iterator
@@ -20,15 +24,35 @@ from bids_app.models.registry import Command
 
 logger = logging.getLogger(__name__)
 
-
-# MERGED: Simulated images whose networks move from person to person. Patients have a shifted
-# MERGED: border.
-
 #: In patients, the first network reaches so much further into its nearest neighbour.
 SHIFT_MM = 6.0
 # The SD of each coordinate of a network's centre between people, and the width of a border.
 _JITTER_MM, _BORDER_MM = 2.5, 3.0
 _VOXEL_MM, _VOLUMES, _NOISE = 4, 200, 1.2
+
+TRAINING_PEOPLE, NEW_PEOPLE, STEPS = range(1, 33), range(101, 133), 40
+
+
+def commands(folder: Path) -> Iterator[Command]:
+    """Train on one cohort's voxels, then take another through both levels with that model."""
+    cohort, stored = folder / "training-fmriprep", folder / "training-mbbn"
+    dataset, output, model = folder / "fmriprep", folder / "mbbn", folder / "model"
+    brain = Brain()
+    logger.info(
+        "Simulating %s and %s. In patients, the network planted1 reaches %g mm further into "
+        "planted2, most of all in %s.",
+        *(cohort, dataset, SHIFT_MM),
+        ", ".join(map(parcel_name, (-brain.border_shares()).argsort()[:3])),
+    )
+    simulate_network_dataset(dataset, NEW_PEOPLE, brain)
+    atlas: Command = ["--atlas", simulate_network_dataset(cohort, TRAINING_PEOPLE, brain)]
+    yield ["mbbn", cohort, stored, "participant", *atlas, "--features", "voxels", "--model", "none"]
+    target: Command = ["--participants-file", cohort / "participants.tsv", "--target", "group"]
+    recipe = ["--family", "psnet", "--set", f"networks={brain.networks}"]
+    recipe += ["--epochs", "1", "--batch-size", "4", "--epoch-size", str(4 * STEPS)]
+    yield ["mbbn-tools", "train", stored, *target, *recipe, "--out", model]
+    yield ["mbbn", dataset, output, "participant", *atlas, "--model", model]
+    yield ["mbbn", dataset, output, "group", "--contrast", "group"]
 
 
 @dataclass(frozen=True)
@@ -122,30 +146,3 @@ def simulate_network_dataset(root: Path, numbers: range, brain: Brain) -> Path:
     atlas = root / "atlas-Simulated_dseg.nii.gz"
     write_image(atlas, brain.as_image(brain.voxel_parcels.astype(np.int16) + 1), brain.affine)
     return atlas
-
-
-# MERGED: `mbbn-tools demo --system psnet`.
-
-TRAINING_PEOPLE, NEW_PEOPLE, STEPS = range(1, 33), range(101, 133), 40
-
-
-def commands(folder: Path) -> Iterator[Command]:
-    """Train on one cohort's voxels, then take another through both levels with that model."""
-    cohort, stored = folder / "training-fmriprep", folder / "training-mbbn"
-    dataset, output, model = folder / "fmriprep", folder / "mbbn", folder / "model"
-    brain = Brain()
-    logger.info(
-        "Simulating %s and %s. In patients, the network planted1 reaches %g mm further into "
-        "planted2, most of all in %s.",
-        *(cohort, dataset, SHIFT_MM),
-        ", ".join(map(parcel_name, (-brain.border_shares()).argsort()[:3])),
-    )
-    simulate_network_dataset(dataset, NEW_PEOPLE, brain)
-    atlas: Command = ["--atlas", simulate_network_dataset(cohort, TRAINING_PEOPLE, brain)]
-    yield ["mbbn", cohort, stored, "participant", *atlas, "--features", "voxels", "--model", "none"]
-    target: Command = ["--participants-file", cohort / "participants.tsv", "--target", "group"]
-    recipe = ["--family", "psnet", "--set", f"networks={brain.networks}"]
-    recipe += ["--epochs", "1", "--batch-size", "4", "--epoch-size", str(4 * STEPS)]
-    yield ["mbbn-tools", "train", stored, *target, *recipe, "--out", model]
-    yield ["mbbn", dataset, output, "participant", *atlas, "--model", model]
-    yield ["mbbn", dataset, output, "group", "--contrast", "group"]

@@ -76,7 +76,7 @@ class Locations(nn.Module):
 
     def choose(self, runs: Iterable[NetworkInput]) -> None:
         """Keep the places that at least half of these runs have."""
-        pairs = [(own.places, own.parcels) for own in runs]
+        pairs = [(prepared.places, prepared.parcels) for prepared in runs]
         places, parcels = map(np.concatenate, zip(*pairs, strict=True))
         places, firsts, counts = np.unique(places, return_index=True, return_counts=True)
         if not (common := 2 * counts >= len(pairs)).any():
@@ -87,8 +87,8 @@ class Locations(nn.Module):
     def positions(self, prepared: NetworkInput) -> np.ndarray:
         """(the run's locations,): where each stands among the model's, or -1."""
         places = self.places.cpu().numpy()
-        found = np.searchsorted(places, prepared.places).clip(max=len(places) - 1)
-        return np.where(places[found] == prepared.places, found, -1)
+        nearest = np.searchsorted(places, prepared.places).clip(max=len(places) - 1)
+        return np.where(places[nearest] == prepared.places, nearest, -1)
 
     def series(self, prepared: NetworkInput, volumes: np.ndarray) -> Tensor:
         """(1, volumes, locations), standardised over these sorted volumes; zero where uncovered."""

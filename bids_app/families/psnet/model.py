@@ -13,7 +13,11 @@ from bids_app.families.psnet import description
 from bids_app.families.psnet.fitting import Objective, fit_aws, fit_cohort_maps
 from bids_app.families.psnet.locations import NetworkInput, space_of
 from bids_app.families.psnet.network import Network
-from bids_app.families.psnet.outputs import FEWEST_VOLUMES, explained_elsewhere, network_outputs
+from bids_app.families.psnet.outputs import (
+    FEWEST_VOLUMES,
+    held_out_explained_variance,
+    network_outputs,
+)
 from bids_app.features.voxels.feature import NAME as VOXELS
 from bids_app.features.voxels.feature import SERIES
 from bids_app.measures import Output
@@ -171,8 +175,8 @@ class PSNet(OneAtlasModel[NetworkInput]):
     def predict(self, prepared: NetworkInput, explain: bool = False) -> Prediction:
         network, features = self.network, self.network.features(prepared)
         if network.stfl and not self.settings["aws"]:
-            own = features[None, :, len(self.labels) :].nan_to_num()
-            return Prediction(network.stfl.score(own).item())
+            stfl_features = features[None, :, len(self.labels) :].nan_to_num()
+            return Prediction(network.stfl.score(stfl_features).item())
         score = network.score(features).item()
         if not explain:
             return Prediction(score)
@@ -182,7 +186,7 @@ class PSNet(OneAtlasModel[NetworkInput]):
         return Prediction(score, explanations=[*self._model_importance(prepared), times])
 
     def fit_to_other_data(self, runs: Sequence[NetworkInput]) -> dict[str, float]:
-        return explained_elsewhere(self.network, runs)
+        return held_out_explained_variance(self.network, runs)
 
     def pretraining_stages(
         self, data: TrainingSet[NetworkInput], recipe: Recipe

@@ -8,8 +8,7 @@ import pandas as pd
 import torch
 
 from bids_app.atlases.volume import DSCALAR
-from bids_app.families.psnet import description
-from bids_app.families.psnet import network as fnl
+from bids_app.families.psnet import description, fnl
 from bids_app.families.psnet.fitting import Part, two_parts
 from bids_app.families.psnet.locations import NetworkInput
 from bids_app.families.psnet.network import Network
@@ -107,7 +106,7 @@ def _over_windows(
 
 
 @torch.no_grad()
-def explained_elsewhere(network: Network, runs: Sequence[NetworkInput]) -> dict[str, float]:
+def held_out_explained_variance(network: Network, runs: Sequence[NetworkInput]) -> dict[str, float]:
     """By method, the mean share of variance that maps from some of a person's data explain in the
     rest: each run in the next, or each half of their only run in the other."""
     if len(runs) == 1:
@@ -118,9 +117,9 @@ def explained_elsewhere(network: Network, runs: Sequence[NetworkInput]) -> dict[
     return pd.DataFrame([_explained(network, *pair) for pair in pairs]).mean().to_dict()
 
 
-def _explained(network: Network, given: Part, other: Part) -> dict[str, float]:
-    series, unseen = network.locations.series(*given), network.locations.series(*other)
-    unseen *= fnl.covered(series)
+def _explained(network: Network, fitted: Part, other: Part) -> dict[str, float]:
+    series, other_series = network.locations.series(*fitted), network.locations.series(*other)
+    other_series *= fnl.covered(series)
     start = network.start(series)
     methods = {
         MODEL: network.maps(series),
@@ -128,6 +127,6 @@ def _explained(network: Network, given: Part, other: Part) -> dict[str, float]:
         "cohort maps": start,
     }
     return {
-        name: fnl.explained_variance(unseen, maps * fnl.covered(unseen)).item()
+        name: fnl.explained_variance(other_series, maps * fnl.covered(other_series)).item()
         for name, maps in methods.items()
     }

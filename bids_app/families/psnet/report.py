@@ -19,18 +19,18 @@ def network_section(run: StoredRun) -> Markup:
     maps, sizes, parcels = run.output(MAPS), run.output(SIZES), run.parcels()
     (cohort,) = run.output(COHORT_MAPS).values.values()
     slices, rows = _peak_slices(run), []
-    for number, (key, own) in enumerate(maps.values.items()):
-        usual = cohort[key].to_numpy(float)
-        known = np.isfinite(own)
-        varies = known.any() and own[known].std() > 0 and usual[known].std() > 0
+    for number, (key, personal) in enumerate(maps.values.items()):
+        of_cohort = cohort[key].to_numpy(float)
+        known = np.isfinite(personal)
+        varies = known.any() and personal[known].std() > 0 and of_cohort[known].std() > 0
         rows.append(
             {
                 "key": key,
                 "name": maps.sidecar["NetworkNames"][key],
                 "size": sizes.values[key],
-                "r": np.corrcoef(own[known], usual[known])[0, 1] if varies else None,
-                "own": _picture(own, parcels) if known.any() else None,
-                "cohort": _picture(usual, parcels),
+                "r": np.corrcoef(personal[known], of_cohort[known])[0, 1] if varies else None,
+                "personal": _picture(personal, parcels) if known.any() else None,
+                "cohort": _picture(of_cohort, parcels),
                 "slice": slices[number] if slices else None,
             }
         )

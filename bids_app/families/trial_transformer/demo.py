@@ -1,4 +1,7 @@
-"""`mbbn-tools demo --system trial-transformer`."""
+"""`mbbn-tools demo --system trial-transformer`, and its data.
+
+In the simulated reward task, one region's response to outcomes varies more in impulsive people.
+"""
 
 import logging
 from collections.abc import Iterator
@@ -17,10 +20,6 @@ from bids_app.models.registry import Command
 
 logger = logging.getLogger(__name__)
 
-
-# MERGED: A simulated reward task. In impulsive people, one region's response to outcomes varies
-# MERGED: more.
-
 REGIONS = tuple(f"region{number}" for number in range(1, 9))
 PLANTED_REGION = "region3"
 SECONDS, VOLUMES, RUNS = 2.0, 200, 2
@@ -35,6 +34,33 @@ SCALES = ("motor", "attentional", "nonplanning")
 # The spheres stand for no real regions: they are the corners of a cube, in a small image.
 _CENTRES, _RADIUS = np.array(list(product((-12, 12), (-32, -8), (-4, 20)))), 6
 _SHAPE, _AFFINE = (13, 13, 13), from_matvec(4 * np.eye(3), [-24, -44, -16])
+
+TRAINING_PEOPLE, NEW_PEOPLE = range(1, 73), range(101, 121)
+
+
+def commands(folder: Path) -> Iterator[Command]:
+    """Evaluate and train on one cohort, then take another through both levels with that model."""
+    cohort, betas, model = folder / "training-fmriprep", folder / "training-mbbn", folder / "model"
+    dataset, output = folder / "fmriprep", folder / "mbbn"
+    logger.info(
+        "Simulating %s and %s. In impulsive people, the response of %s to outcomes varies twice "
+        "as much from trial to trial, about the same mean.",
+        *(cohort, dataset, PLANTED_REGION),
+    )
+    simulate_task_dataset(dataset, NEW_PEOPLE)
+    simulate_task_dataset(cohort, TRAINING_PEOPLE)
+    table, level = folder / "impulsivity.tsv", "impulsivity_level"
+    atlas: Command = ["--atlas", dataset / "spheres.tsv"]
+    factor: Command = ["--columns", *SCALES, "--name", "impulsivity", "--out", table]
+    yield ["mbbn-tools", "composite", cohort / "participants.tsv", *factor]
+    yield ["mbbn", cohort, betas, "participant", *atlas, "--features", "trials", "--model", "none"]
+    training: Command = [betas, "--family", "trial-transformer", "--set", "phases=cue,outcome"]
+    training += ["--participants-file", table, "--target", level]
+    yield ["mbbn-tools", "evaluate", *training, "--folds", "3", "--out", folder / "evaluation"]
+    yield ["mbbn-tools", "train", *training, "--out", model]
+    contrast = ["--trial-contrast", "outcome_win", "outcome_loss"]
+    yield ["mbbn", dataset, output, "participant", *atlas, "--model", model, *contrast]
+    yield ["mbbn", dataset, output, "group", "--contrast", "impulsive"]
 
 
 def simulate_task_dataset(root: Path, numbers: range) -> None:
@@ -101,33 +127,3 @@ def _events(rng: np.random.Generator) -> pd.DataFrame:
             "trial_type": np.column_stack([["cue"] * _TRIALS, outcomes]).ravel(),
         }
     )
-
-
-# MERGED: `mbbn-tools demo --system trial-transformer`.
-
-TRAINING_PEOPLE, NEW_PEOPLE = range(1, 73), range(101, 121)
-
-
-def commands(folder: Path) -> Iterator[Command]:
-    """Evaluate and train on one cohort, then take another through both levels with that model."""
-    cohort, betas, model = folder / "training-fmriprep", folder / "training-mbbn", folder / "model"
-    dataset, output = folder / "fmriprep", folder / "mbbn"
-    logger.info(
-        "Simulating %s and %s. In impulsive people, the response of %s to outcomes varies twice "
-        "as much from trial to trial, about the same mean.",
-        *(cohort, dataset, PLANTED_REGION),
-    )
-    simulate_task_dataset(dataset, NEW_PEOPLE)
-    simulate_task_dataset(cohort, TRAINING_PEOPLE)
-    table, level = folder / "impulsivity.tsv", "impulsivity_level"
-    atlas: Command = ["--atlas", dataset / "spheres.tsv"]
-    factor: Command = ["--columns", *SCALES, "--name", "impulsivity", "--out", table]
-    yield ["mbbn-tools", "composite", cohort / "participants.tsv", *factor]
-    yield ["mbbn", cohort, betas, "participant", *atlas, "--features", "trials", "--model", "none"]
-    training: Command = [betas, "--family", "trial-transformer", "--set", "phases=cue,outcome"]
-    training += ["--participants-file", table, "--target", level]
-    yield ["mbbn-tools", "evaluate", *training, "--folds", "3", "--out", folder / "evaluation"]
-    yield ["mbbn-tools", "train", *training, "--out", model]
-    contrast = ["--trial-contrast", "outcome_win", "outcome_loss"]
-    yield ["mbbn", dataset, output, "participant", *atlas, "--model", model, *contrast]
-    yield ["mbbn", dataset, output, "group", "--contrast", "impulsive"]
