@@ -51,18 +51,29 @@ class Family:
     demo
         A function that simulates data in the folder that it is given, and yields each `Command`
         of `mbbn-tools demo --system <family>`.
+    tools
+        Further commands of `mbbn-tools` by name, each as its `Options` class and its function.
     """
 
     model: Part
     evaluator: Part | None = None
     sections: Mapping[str, Part] = field(default_factory=dict)
     demo: Part | None = None
+    tools: Mapping[str, tuple[str, str]] = field(default_factory=dict)
 
 
 #: A family that supplies only its model may be given as that alone.
 FAMILIES: dict[str, Family | Part] = {
     "portable": "bids_app.families.mbbn.portable.model:Portable",
-    "published": "bids_app.families.mbbn.published.model:Published",
+    "published": Family(
+        "bids_app.families.mbbn.published.model:Published",
+        tools={
+            "import-checkpoint": (
+                "bids_app.families.mbbn.published.options:CheckpointOptions",
+                "bids_app.families.mbbn.published.checkpoint:import_checkpoint",
+            )
+        },
+    ),
     "bnt": "bids_app.families.bnt:BrainNetworkTransformer",
     "bolt": "bids_app.families.bolt:BolT",
     "rtgmff": Family(

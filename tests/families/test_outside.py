@@ -88,8 +88,8 @@ def test_shared_code_names_no_family():
         name.replace("-", ".?") for name in registry.FAMILIES.keys() - {"portable", "published"}
     ]
     pattern = re.compile(rf"\b({'|'.join(names)}|bold-cast|ps-net)\b|bids_app\.families", re.I)
-    # The public functions of single families, and the command that imports MBBN's checkpoints.
-    allowed = ("families/", "models/registry.py", "__init__.py", "cli/checkpoint.py")
+    # The package's `__init__.py` lists the public functions of single families.
+    allowed = ("families/", "models/registry.py", "__init__.py")
     files = (path for path in ROOT.rglob("*") if path.suffix in (".py", ".html", ".js", ".toml"))
     naming = [
         f"{name}: {match[0]}"

@@ -81,21 +81,26 @@ class Autoregression(nn.Module):
         terms = fitted.terms[:, : self.used]
         gram = (terms @ terms.mT).sum(dim=0, dtype=torch.float64)
         products = (terms @ fitted.next[:, :, None]).sum(dim=0, dtype=torch.float64)
-        own = least_squares(gram, products)[:, 0].float()
-        self.own.copy_(own)
+        coefficients = least_squares(gram, products)[:, 0].float()
+        self.own.copy_(coefficients)
         if self.cross is None:
             return
-        lagged, unseen = fitted.lagged(), held_out.lagged()
-        left = fitted.next - own @ terms
-        unseen_left = held_out.next - own @ held_out.terms[:, : self.used]
-        strengths, directions = torch.linalg.eigh((lagged.T @ lagged).double())
-        along = directions.T @ (lagged.T @ left).double()
+        lagged, held_out_lagged = fitted.lagged(), held_out.lagged()
+        residuals = fitted.next - coefficients @ terms
+        held_out_residuals = held_out.next - coefficients @ held_out.terms[:, : self.used]
+        eigenvalues, eigenvectors = torch.linalg.eigh((lagged.T @ lagged).double())
+        along = eigenvectors.T @ (lagged.T @ residuals).double()
         ridges = (
-            (directions @ (along / (strengths[:, None] + penalty * max(len(lagged), 1)))).float()
+            (
+                eigenvectors @ (along / (eigenvalues[:, None] + penalty * max(len(lagged), 1)))
+            ).float()
             for penalty in _PENALTIES
         )
         self.cross.copy_(
-            min(ridges, key=lambda b: float((unseen_left - unseen @ b).square().sum()))
+            min(
+                ridges,
+                key=lambda b: float((held_out_residuals - held_out_lagged @ b).square().sum()),
+            )
         )
 
 
