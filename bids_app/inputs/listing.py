@@ -134,7 +134,7 @@ class Listing:
         }
 
     @cached_property
-    def raw_side(self) -> RawSide:
+    def raw_files(self) -> RawSide:
         return RawSide(
             self.dataset, [folder.name.removeprefix("sub-") for folder in self._participants]
         )
@@ -183,7 +183,7 @@ class Listing:
         """A run's files, including the raw sidecars if the preprocessed ones give no TR."""
         files = self.preprocessed_files(data)
         if self.dataset.raw and lacks_repetition_time(files.sidecars):
-            inherited = self.raw_side.applying_to(data, "bold", ".json")
+            inherited = self.raw_files.applying_to(data, "bold", ".json")
             return replace(files, sidecars=(*inherited, *files.sidecars))
         return files
 
