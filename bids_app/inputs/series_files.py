@@ -1,8 +1,8 @@
 """Read parcel time series from a file outside BIDS, for `mbbn-tools import-series`.
 
-The file may be delimited text, or in one of the formats of `series_tools`. Its orientation and its
-header are inferred, and the result has a column for each parcel of the atlas. Where either is
-ambiguous, the error asks the user to state it.
+The file may be delimited text, or in one of the formats of NumPy, MATLAB and other fMRI software.
+Its orientation and its header are inferred, and the result has a column for each parcel of the
+atlas. Where either is ambiguous, the error asks the user to state it.
 """
 
 import re
