@@ -20,19 +20,17 @@ import numpy as np
 
 from benchmarks.commands import MBBN
 from bids_app.errors import InputError
-from bids_app.group.fit import Resources
 from bids_app.group.inputs import gather_inputs
 from bids_app.group.options import GroupOptions
 from bids_app.group.values import read_rows
-from bids_app.group.workflow import analyse_cohorts, plan_analysis
+from bids_app.group.workflow import plan_analysis
 from bids_app.inputs.layout import Dataset, open_dataset
 from bids_app.inputs.people.study import load_phenotypes
 from bids_app.inputs.selection import Selection
 from bids_app.io.tables import write_table
-from bids_app.store.group_folder import AnalysisTables
 from validation import design_cohorts
 from validation.design_cohorts import PLANTED_PAIRS, STUDIES
-from validation.group_null import INCLUSION, findings, remembering
+from validation.group_null import INCLUSION, findings, fit_tests, remembering
 
 _ROWS = {}
 
@@ -79,19 +77,18 @@ def as_scan(run, row):
     return replace(run, record=replace(run.record, entities=entities))
 
 
-def further_findings(tables, names, alpha):
+def further_findings(analysis, names):
     """Family-wise p, the tests with tables of their own, and whether a planted pair is found."""
-    found = {}
+    found, alpha = {}, analysis.settings.alpha
     planted = {(names[first], names[second]) for first, second in PLANTED_PAIRS}
-    edges = tables.table("top_edges").query("band != 'broadband'")
+    edges = analysis.tables.top_edges.query("band != 'broadband'")
     for measure, rows in edges.groupby("measure"):
         if rows["p_fwe"].notna().any():
             found[f"{measure} family-wise"] = rows["p_fwe"].min() < alpha
         significant = rows[rows["q"] < alpha]
         pairs = zip(significant["source"], significant["target"], strict=True)
         found[f"{measure} planted"] = not planted.isdisjoint(pairs)
-    further = tables.table("further_tests")
-    for keys, rows in further.groupby(["measure", "test", "unit"]) if len(further) else ():
+    for keys, rows in analysis.tables.further_tests.groupby(["measure", "test", "unit"]):
         bands = rows[rows["band"] != "broadband"]
         found[" ".join(keys)] = bands["significant"].any()
         if keys[1:] == ("band_differences", "edge"):
@@ -130,11 +127,9 @@ def count_study(name, args):
             counts["refused"] += 1
             continue
         testing = replace(options, permutations=args.permutations, random_seed=number)
-        tables = AnalysisTables(plan.parcels)
         with patch("bids_app.group.measures.read_rows", remembered_rows):
-            (entry,) = analyse_cohorts(plan, testing, tables, Resources(args.folder))
-        found = findings(tables, entry, testing.alpha)
-        found |= further_findings(tables, inputs.parcels.names, testing.alpha)
+            analysis = fit_tests(plan, testing, args.folder)
+        found = findings(analysis) | further_findings(analysis, inputs.parcels.names)
         counts.update({key: int(value) for key, value in found.items()})
     print(f"{name}, of {args.analyses}: {dict(sorted(counts.items()))}", flush=True)
 

@@ -16,21 +16,18 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from benchmarks.commands import MBBN
 from bids_app.errors import InputError
-from bids_app.group.fit import Resources
 from bids_app.group.inputs import gather_inputs
 from bids_app.group.options import GroupOptions
-from bids_app.group.workflow import analyse_cohorts, plan_analysis
+from bids_app.group.resources import Resources
+from bids_app.group.verdict import judge
+from bids_app.group.workflow import fit_analysis, plan_analysis
 from bids_app.inputs.layout import open_dataset
 from bids_app.inputs.people.study import load_phenotypes
 from bids_app.inputs.selection import Selection
 from bids_app.io.tables import write_table
-from bids_app.reports.group.comparison import Comparison
-from bids_app.reports.group.verdict import judge
-from bids_app.store.group_folder import AnalysisTables, entry_measures
 from bids_app.store.stored import StoredRun
 from validation.null_cohorts import CELLS, PLANTED_PAIRS, read_people, write_variants
 
@@ -50,35 +47,39 @@ def remembering(runs):
     return {run.participant: Remembered(run.record_path, run.record) for run in runs}
 
 
-def findings(tables, entry, alpha):
+def fit_tests(plan, options, folder):
+    """The only cohort's tests, without descriptive checks and without writing."""
+    return fit_analysis(plan, options, Resources(folder), describe=False)
+
+
+def findings(analysis):
     """Whether each set of tests that are corrected together has a finding."""
-    found = {f"{name} withheld": True for name in entry["Withheld"]}
-    apart = {(m["Name"], key) for m in entry["Measures"] for key in m["CorrectedApart"]}
-    for kind in ("top_edges", "parcels", "networks", "components"):
-        table = tables.table(kind)
-        for (measure, key), rows in table.groupby(["measure", "band"]) if len(table) else ():
-            name = f"{key if (measure, key) in apart else measure} {kind.removeprefix('top_')}"
+    cohort, tables = analysis.cohort(), analysis.tables
+    found = {f"{name} withheld": True for name in cohort.withheld}
+    by_kind = {
+        "edges": tables.top_edges,
+        "parcels": tables.parcels,
+        "networks": tables.networks,
+        "components": tables.components,
+    }
+    for kind, table in by_kind.items():
+        for (measure, key), rows in table.groupby(["measure", "band"]):
+            name = f"{key if key in cohort.measure(measure).corrected_apart else measure} {kind}"
             smallest = rows["p" if kind == "components" else "q"].min()
-            found[name] = found.get(name, False) or smallest < alpha
+            found[name] = found.get(name, False) or smallest < analysis.settings.alpha
     return found
 
 
-def verdict(tables, entry, options):
-    """The report's verdict, before it weighs how the groups' scans differ."""
-    names = ("top_edges", "parcels", "networks", "components", "spectrum_tests", "replication")
-    own = {name: tables.table(name) for name in names}
-    own["summary"] = pd.DataFrame(columns=["measure"])  # Only its notes need that table.
-    settings = {"alpha": options.alpha, "permutations": options.permutations}
-    return judge(
-        Comparison(*entry["Levels"], own, entry_measures(entry), entry, settings), ()
-    ).words
+def verdict(analysis):
+    """The verdict before it weighs how the groups' scans differ."""
+    return str(judge(analysis.comparison()))
 
 
-def planted_found(tables, alpha):
+def planted_found(analysis):
     """How many of the planted pairs each measure finds in the low band."""
-    names = tables.parcels.names
+    names, edges = analysis.parcels.names, analysis.tables.top_edges
     pairs = {(names[first], names[second]) for first, second in PLANTED_PAIRS}
-    edges = tables.table("top_edges").query("band == 'low' and q < @alpha and t > 0")
+    edges = edges[edges["q"] < analysis.settings.alpha].query("band == 'low' and t > 0")
     return Counter(
         f"{edge.measure} planted pairs"
         for edge in edges.itertuples()
@@ -99,7 +100,6 @@ def count_cell(name, people, dataset, inputs, args):
             phenotypes=load_phenotypes(dataset, labels, table_path),
             seen=frozenset(),
         )
-        tables = AnalysisTables(drawn.parcels)
         settings = {"permutations": args.permutations, "random_seed": number, **INCLUSION}
         options = GroupOptions(dataset.root, args.folder, contrast="tested", **settings)
         try:
@@ -108,12 +108,10 @@ def count_cell(name, people, dataset, inputs, args):
             counts["refused"] += 1
             reason = refusal
             continue
-        (entry,) = analyse_cohorts(plan, options, tables, Resources(args.folder))
-        counts.update(
-            {key: int(value) for key, value in findings(tables, entry, options.alpha).items()}
-        )
-        counts[verdict(tables, entry, options)] += 1
-        counts.update(planted_found(tables, options.alpha))
+        analysis = fit_tests(plan, options, args.folder)
+        counts.update({key: int(value) for key, value in findings(analysis).items()})
+        counts[verdict(analysis)] += 1
+        counts.update(planted_found(analysis))
     print(f"{name}, of {args.analyses}: {dict(sorted(counts.items()))}", flush=True)
     if counts["refused"]:
         print(f"  {reason}")

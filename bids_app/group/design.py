@@ -1,10 +1,14 @@
-"""The models of one cohort: the contrast's design or why there is none, and what may bias it."""
+"""The linear models of one cohort.
+
+`contrast_design` builds the contrast's design matrix, or says why it cannot be tested.
+`specify_models` adds the permutations, and `add_sensitivity_checks` the models that the verdict
+reads. Where the groups' scans differ, standard errors are inflated or tests are withheld.
+"""
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +19,6 @@ from bids_app.errors import InputError
 from bids_app.group.cohort import Cohort, as_term
 from bids_app.group.description import varying_cutoffs
 from bids_app.group.options import GroupOptions
-from bids_app.group.screening import MOTION
 from bids_app.inputs.people.phenotypes import Variable
 from bids_app.stats import terms
 from bids_app.stats.design import (
@@ -30,71 +33,16 @@ from bids_app.stats.edgewise import Models
 from bids_app.stats.imbalance import clear_slopes, expected_bias, find_gaps
 from bids_app.stats.linear import Outcomes, complete_df, fit
 from bids_app.stats.permutation import EDGE_P, draw_orders, draw_signs
-from bids_app.store.acquisition import AMOUNTS, SETTINGS, trial_durations
-
-# MERGED: A cohort's model as terms, and what each tested column is called and means.
+from bids_app.store.acquisition import AMOUNTS, MOTION, SETTINGS, trial_durations
+from bids_app.store.analysis import UnadjustedCutoffs
 
 # For more levels, every pair and the differences between bands would fill millions of rows.
-MOST_PAIRED_LEVELS = 6
-
-
-def design_entry(cohort: Cohort) -> dict[str, Any]:
-    """What the analysis's record says of how the covariates entered the model."""
-    return {
-        "Transforms": dict(cohort.transforms),
-        "ModeratedChanges": [term.name for term in cohort.moderated_changes],
-        "ConfoundedWithSession": cohort.confounded_with_session,
-        "Harmonised": cohort.harmonised is not None,
-    }
-
-
-def cohort_design(cohort: Cohort, tested: Term, covariates: list[Term]) -> Design:
-    """With the cohort's relatives, visits and harmonised sites."""
-    design = build_design(*_as_compared(cohort, tested, covariates))
-    sites = as_term(cohort.harmonised).values if cohort.harmonised else None
-    return replace(design, clusters=cohort.clusters, persons=cohort.person_codes, sites=sites)
-
-
-def other_references(cohort: Cohort) -> tuple[Design, ...]:
-    """The designs that give the pairs of levels without the reference."""
-    count = len(cohort.factors[0].levels) if len(cohort.factors) == 1 else 0
-    references = range(1, count - 1) if count <= MOST_PAIRED_LEVELS else ()
-    return tuple(cohort_design(cohort, *cohort.model_terms(level)) for level in references)
-
-
-def require_cells(cohort: Cohort) -> None:
-    """Refuse a level, or a pair of levels of two factors, with too few people or families."""
-    names = " and ".join(f"'{factor.name}'" for factor in cohort.factors)
-    factors = [factor for factor in cohort.factors if factor.levels]
-    clusters = np.arange(len(cohort.people)) if cohort.clusters is None else cohort.clusters
-    for cell in product(*(factor.levels for factor in factors)):
-        inside = np.ones(len(clusters), dtype=bool)
-        for factor, level in zip(factors, cell, strict=True):
-            inside &= factor.values.to_numpy() == level
-        if (count := len(np.unique(clusters[inside]))) < MIN_PER_LEVEL:
-            unit = f"families in '{cohort.family.name}'" if cohort.family else "people"
-            raise InputError(
-                f"The test of {names} needs {MIN_PER_LEVEL} or more {unit}"
-                + (f" with {' and '.join(cell)}" if cell else "")
-                + f", and has {count}. Check these columns, or leave a level out with --where."
-            )
-
-
-def require_valid_test(cohort: Cohort) -> None:
-    """Refuse what the site or a scan setting decides, and a test that one person would carry."""
-    tested, covariates = cohort.model_terms()
-    persons = cohort.person_codes
-    if persons is not None and not terms.varies_within(tested, persons):
-        raise InputError(f"Nobody who is left has two values of '{tested.name}'.")
-    causes = [v for v in cohort.covariates if v.name in SETTINGS]
-    if cohort.site and cohort.site.values.notna().all():
-        causes.append(cohort.site)
-    for factor, cause in product(map(as_term, cohort.factors), map(as_term, causes)):
-        if persons is not None and terms.varies_within(factor, persons):
-            require_separable(*_as_compared(cohort, factor, [cause]))
-        elif np.ptp(factor.values) > 0:
-            require_separable(factor, [cause])
-    refuse_one_person_tests(*_as_compared(cohort, tested, covariates))
+MAX_PAIRED_LEVELS = 6
+# Further covariates cost precision and degrees of freedom, whether or not they affect the values.
+# If they raise the smallest significant effect by over this factor, lost edges show only that.
+_MAX_COST_OF_CUTOFFS, _CUTOFFS_DIFFER_P = 1.15, 0.05
+# A parcel is truncated if the share of its voxels that was measured differs by more than this.
+_MIN_TRUNCATION = 0.1
 
 
 def tested_levels(cohort: Cohort) -> dict[str, str | None]:
@@ -123,31 +71,8 @@ def group_codes(cohort: Cohort) -> tuple[np.ndarray, list[str]]:
     names = pd.Series("", list(cohort.people))
     for factor in (factor for factor in cohort.factors if factor.levels):
         names = names.where(names == "", names + ":") + factor.values.to_numpy(str)
-    codes, found = pd.factorize(names)
-    return codes, [name for name in found if name]
-
-
-def _later_levels(factor: Variable) -> tuple[str, ...]:
-    return factor.levels[1:] or (factor.name,)
-
-
-def _as_compared(cohort: Cohort, tested: Term, covariates: list[Term]) -> tuple[Term, list[Term]]:
-    persons = cohort.person_codes
-    if persons is None:
-        return tested, covariates
-    return terms.tested_within(tested, persons), [
-        terms.adjusted_within(term, persons) for term in covariates
-    ]
-
-
-# MERGED: The models of one cohort: the contrast's design or why there is none, and what may bias
-# MERGED: it.
-
-# Further covariates cost precision and degrees of freedom, whether or not they affect the values.
-# If they raise the smallest significant effect by over this factor, lost edges show only that.
-_MOST_COST_OF_CUTOFFS, _CUTOFFS_DIFFER_P = 1.15, 0.05
-# A parcel is truncated if the share of its voxels that was measured differs by more than this.
-_LEAST_TRUNCATION = 0.1
+    codes, groups = pd.factorize(names)
+    return codes, [name for name in groups if name]
 
 
 def contrast_design(cohort: Cohort) -> Design | None:
@@ -167,16 +92,16 @@ def contrast_design(cohort: Cohort) -> Design | None:
                 f"'{reference}' and at another one. Only {', '.join(factor.levels)} has so many."
             )
     if len(cohort.factors) == 2 or cohort.clusters is not None:
-        require_cells(cohort)
-    design = cohort_design(cohort, *cohort.model_terms())
-    require_valid_test(cohort)
+        _require_cell_sizes(cohort)
+    design = _build_design(cohort, *cohort.model_terms())
+    _require_valid_test(cohort)
     return design
 
 
-def choose_models(
+def specify_models(
     cohort: Cohort, design: Design | None, options: GroupOptions, parcels: Parcels
 ) -> Models:
-    """The tests themselves, and the means."""
+    """The contrast's test with its permutations, and the group means."""
     networks = None
     if parcels.networks is not None:
         networks = np.unique(parcels.networks, return_inverse=True)[1]
@@ -192,74 +117,63 @@ def choose_models(
     return replace(
         models,
         contrast=design,
-        other_references=other_references(cohort),
+        other_references=_other_references(cohort),
         orders=orders,
         equal_variance=options.equal_variance,
         seed=options.random_seed,
     )
 
 
-@dataclass(frozen=True)
-class UnadjustedCutoffs:
-    """Cut-offs that vary, but cannot be adjusted for without losing the test's power.
-
-    Attributes
-    ----------
-    explained : the largest share of a tested column's variance that they explain
-    follow_contrast : whether they differ significantly with it
-    """
-
-    explained: float
-    follow_contrast: bool
-
-
-def with_checks(
-    models: Models, cohort: Cohort, facts: pd.DataFrame
+def add_sensitivity_checks(
+    models: Models, cohort: Cohort, metrics: pd.DataFrame
 ) -> tuple[Models, UnadjustedCutoffs | None]:
-    """Add the sensitivity checks: half cohorts, motion, and the cut-offs as covariates."""
+    """Add split-half agreement, QC-FC, and the test with the cut-offs as further covariates."""
     models = replace(models, halves=True, motion=_motion_design(cohort))
-    design, cutoffs = models.contrast, facts[varying_cutoffs(facts)]
+    design, cutoffs = models.contrast, metrics[varying_cutoffs(metrics)]
     if design is None or cutoffs.empty or design.degrees_of_freedom <= cutoffs.shape[1]:
         return models, None
     tested, covariates = cohort.model_terms()
     covariates += [Term(name, cutoffs[name].to_numpy()) for name in cutoffs]
     try:
-        adjusted = cohort_design(cohort, tested, covariates)
+        adjusted = _build_design(cohort, tested, covariates)
     except InputError:  # The cut-offs determine the contrast.
         return models, UnadjustedCutoffs(1.0, True)
     if adjusted.degrees_of_freedom == design.degrees_of_freedom:  # The site determines them.
         return models, None
     before, after = (-stdtrit(complete_df(d), EDGE_P / 2) / d.scales for d in (design, adjusted))
-    if (after / before).max() <= _MOST_COST_OF_CUTOFFS:
+    if (after / before).max() <= _MAX_COST_OF_CUTOFFS:
         return replace(models, with_cuts=adjusted), None
     explained = 1 - ((adjusted.scales / design.scales) ** 2).min()
     differ = (fit(design, Outcomes.of(cutoffs.to_numpy())).p < _CUTOFFS_DIFFER_P).any()
     return models, UnadjustedCutoffs(float(explained), bool(differ))
 
 
-def allowing_for(
-    amounts: Mapping[str, np.ndarray], has_it: np.ndarray, models: Models, centred: bool
+def inflate_se_for_scan_imbalance(
+    models: Models, scans: Mapping[str, np.ndarray], has_measure: np.ndarray, centred: bool
 ) -> tuple[Models, list[str]]:
-    """The models of a measure that the people in `has_it` have, and what their tests go with.
+    """A measure's models, and the properties of `scans` that go with the contrast.
 
-    Their errors include the bias that these gaps may leave.
+    Only the people in the (people,) bool `has_measure` count. The models' standard errors include
+    the bias that these imbalances may leave.
     """
     if models.contrast is None:
         return models, []
-    designs, found = [], dict[str, np.ndarray]()
+    designs, imbalances = [], dict[str, np.ndarray]()
     for design in (models.contrast, *models.other_references):
-        gaps = find_gaps(design.weighted(has_it), amounts)
-        designs.append(replace(design, bias=expected_bias(gaps, relative=centred)))
-        found |= gaps
+        imbalance = find_gaps(design.weighted(has_measure), scans)
+        designs.append(replace(design, bias=expected_bias(imbalance, relative=centred)))
+        imbalances |= imbalance
     contrast, *others = designs
     with_cuts = models.with_cuts and replace(models.with_cuts, bias=contrast.bias)
-    allowing = replace(models, contrast=contrast, other_references=tuple(others))
-    return replace(allowing, with_cuts=with_cuts, centred=centred), list(found)
+    inflated = replace(models, contrast=contrast, other_references=tuple(others))
+    return replace(inflated, with_cuts=with_cuts, centred=centred), list(imbalances)
 
 
-def why_withheld(cohort: Cohort, gaps: Collection[str], biased_by: Collection[str]) -> str | None:
+def why_withheld(
+    cohort: Cohort, imbalances: Collection[str], biased_by: Collection[str]
+) -> str | None:
     """Why something with these biases is not tested, or None if it is."""
-    causes = [AMOUNTS[name] for name in gaps if name in biased_by]
+    causes = [AMOUNTS[name] for name in imbalances if name in biased_by]
     if not causes or cohort.contrast is None:
         return None
     reason = f"{cohort.tested_name} goes with {' and '.join(causes)}, which alone would shift it"
@@ -268,15 +182,13 @@ def why_withheld(cohort: Cohort, gaps: Collection[str], biased_by: Collection[st
     return reason
 
 
-def truncated_parcels(design: Design, shares: np.ndarray, covered: np.ndarray) -> tuple[int, ...]:
+def truncated_parcels(design: Design, voxels: np.ndarray, coverage: np.ndarray) -> tuple[int, ...]:
     """Positions of the parcels whose mean is of other voxels in one group than in another.
 
     Both arrays are (people, parcels): the share of voxels measured, and whether there is a signal.
     """
-    known = pd.DataFrame(np.where(covered > 0, shares, np.nan))
-    slopes = clear_slopes(
-        design, known.fillna(known.mean()).fillna(1).to_numpy(), _LEAST_TRUNCATION
-    )
+    known = pd.DataFrame(np.where(coverage > 0, voxels, np.nan))
+    slopes = clear_slopes(design, known.fillna(known.mean()).fillna(1).to_numpy(), _MIN_TRUNCATION)
     return tuple(np.flatnonzero(slopes.any(axis=0)).tolist())
 
 
@@ -306,3 +218,65 @@ def _motion_design(cohort: Cohort) -> Design | None:
         design = build_design(motion, [*map(cohort.term, complete.values())])
         return replace(design, clusters=cohort.clusters)
     return None
+
+
+def _build_design(cohort: Cohort, tested: Term, covariates: list[Term]) -> Design:
+    """With the cohort's relatives, visits and harmonised sites."""
+    design = build_design(*_as_compared(cohort, tested, covariates))
+    sites = as_term(cohort.harmonised).values if cohort.harmonised else None
+    return replace(design, clusters=cohort.clusters, persons=cohort.person_codes, sites=sites)
+
+
+def _other_references(cohort: Cohort) -> tuple[Design, ...]:
+    """The designs that give the pairs of levels without the reference."""
+    count = len(cohort.factors[0].levels) if len(cohort.factors) == 1 else 0
+    references = range(1, count - 1) if count <= MAX_PAIRED_LEVELS else ()
+    return tuple(_build_design(cohort, *cohort.model_terms(level)) for level in references)
+
+
+def _require_cell_sizes(cohort: Cohort) -> None:
+    """Refuse a level, or a pair of levels of two factors, with too few people or families."""
+    names = " and ".join(f"'{factor.name}'" for factor in cohort.factors)
+    factors = [factor for factor in cohort.factors if factor.levels]
+    clusters = np.arange(len(cohort.people)) if cohort.clusters is None else cohort.clusters
+    for cell in product(*(factor.levels for factor in factors)):
+        inside = np.ones(len(clusters), dtype=bool)
+        for factor, level in zip(factors, cell, strict=True):
+            inside &= factor.values.to_numpy() == level
+        if (count := len(np.unique(clusters[inside]))) < MIN_PER_LEVEL:
+            unit = f"families in '{cohort.family.name}'" if cohort.family else "people"
+            raise InputError(
+                f"The test of {names} needs {MIN_PER_LEVEL} or more {unit}"
+                + (f" with {' and '.join(cell)}" if cell else "")
+                + f", and has {count}. Check these columns, or leave a level out with --where."
+            )
+
+
+def _require_valid_test(cohort: Cohort) -> None:
+    """Refuse what the site or a scan setting decides, and a test that one person would carry."""
+    tested, covariates = cohort.model_terms()
+    persons = cohort.person_codes
+    if persons is not None and not terms.varies_within(tested, persons):
+        raise InputError(f"Nobody who is left has two values of '{tested.name}'.")
+    causes = [v for v in cohort.covariates if v.name in SETTINGS]
+    if cohort.site and cohort.site.values.notna().all():
+        causes.append(cohort.site)
+    for factor, cause in product(map(as_term, cohort.factors), map(as_term, causes)):
+        if persons is not None and terms.varies_within(factor, persons):
+            require_separable(*_as_compared(cohort, factor, [cause]))
+        elif np.ptp(factor.values) > 0:
+            require_separable(factor, [cause])
+    refuse_one_person_tests(*_as_compared(cohort, tested, covariates))
+
+
+def _later_levels(factor: Variable) -> tuple[str, ...]:
+    return factor.levels[1:] or (factor.name,)
+
+
+def _as_compared(cohort: Cohort, tested: Term, covariates: list[Term]) -> tuple[Term, list[Term]]:
+    persons = cohort.person_codes
+    if persons is None:
+        return tested, covariates
+    return terms.tested_within(tested, persons), [
+        terms.adjusted_within(term, persons) for term in covariates
+    ]

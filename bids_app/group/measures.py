@@ -1,19 +1,21 @@
-"""The steps for one measure of a cohort, once its models are chosen."""
+"""Fitting one measure of a cohort: read everyone's values, test them, and tabulate the results."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from bids_app.group import people
 from bids_app.group.cohort import Cohort, as_term
-from bids_app.group.description import PeopleColumns
+from bids_app.group.design import group_codes
 from bids_app.group.distributions import Distributions
 from bids_app.group.matrices import CohortMatrix, Room, gather
+from bids_app.group.people import PersonColumn
 from bids_app.group.replication import Replication
-from bids_app.group.tables import CohortTables, FurtherTests, MatrixSummary
+from bids_app.group.tables import Tabulator
 from bids_app.group.values import read_rows
 from bids_app.measures import Measure
 from bids_app.signals.run import BANDS
@@ -22,48 +24,88 @@ from bids_app.stats.edges import Edges
 from bids_app.stats.edgewise import MatrixResult, Models, analyse_matrices
 from bids_app.stats.linear import Outcomes, fit, fit_mean
 from bids_app.stats.variance import suited_to
-from bids_app.store.group_folder import AnalysisTables
-
-# MERGED: Reading a cohort's measures, and harmonising them if asked.
+from bids_app.store.group_tables import Tables
 
 
 @dataclass(frozen=True)
-class Fitter:
-    """`shared` is (parcels,) bool over the whole atlas, and `chosen` the positions to test."""
+class MeasureFit:
+    """All that one measure adds to an analysis, besides what the `EdgeWriter` was given.
+
+    Attributes
+    ----------
+    people : its columns of `people.tsv`
+    sample_sizes : by key that not everyone has, the people who do, by group ("" for all)
+    edges : those of a matrix measure
+    means : (edges,) by key
+    effect_sizes : (levels, edges) Cohen's d by key, if it was tested
+    """
+
+    tables: Tables = field(default_factory=Tables)
+    people: Sequence[PersonColumn] = ()
+    sample_sizes: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    edges: Edges | None = None
+    means: Mapping[str, np.ndarray] = field(default_factory=dict)
+    effect_sizes: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    def on_edges(self, other: "MeasureFit", values: np.ndarray) -> np.ndarray:
+        """The `other` measure's (edges,) values on this one's edges, which may be directed."""
+        assert self.edges and other.edges
+        return other.edges.as_matrix(values)[self.edges.mask]
+
+    def beside(self, correlation: "MeasureFit | None", levels: Sequence[str]) -> Tables:
+        """The tables, in which each of the top edges has its effect on plain `correlation`."""
+        if not self.effect_sizes:
+            return self.tables
+        top = self.tables.top_edges.assign(correlation_d=np.nan)
+        for key, sizes in correlation.effect_sizes.items() if correlation else ():
+            for level, by_edge in zip(levels, sizes, strict=True):
+                rows = (top["level"] == level) & (top["band"] == key)
+                if correlation and rows.any():
+                    on_ours = self.on_edges(correlation, by_edge)
+                    top.loc[rows, "correlation_d"] = on_ours[top.loc[rows, "edge"]]
+        return Tables(**dict(self.tables) | {"top_edges": top.drop(columns="edge")})
+
+
+@dataclass(frozen=True)
+class CohortReader:
+    """Reads everyone's values of a measure on the tested scale, and harmonises them if asked.
+
+    `shared` is (parcels,) bool over the whole atlas, and `positions` are the parcels to test.
+    """
 
     cohort: Cohort
     shared: np.ndarray
-    chosen: np.ndarray
-    room: Room
+    positions: np.ndarray
+    buffer: Room
 
     def edges(self, measure: Measure) -> Edges:
-        return Edges(len(self.chosen), directed=not measure.symmetric)
+        return Edges(len(self.positions), directed=not measure.symmetric)
 
     @contextmanager
     def matrices(
         self, measure: Measure, keys: Sequence[str], models: Models
     ) -> Iterator[dict[str, CohortMatrix]]:
-        """Everyone's edges for each of these keys, which share the memory of one."""
+        """(people, edges) for each of these keys, valid until the buffer is used again."""
         edges = self.edges(measure)
-        ends = tuple(self.chosen[end] for end in edges.ends)
-        positions = np.ravel_multi_index(ends, (len(self.shared),) * 2)
+        ends = tuple(self.positions[end] for end in edges.ends)
+        cells = np.ravel_multi_index(ends, (len(self.shared),) * 2)
         designs = [d for d in (models.contrast, models.with_cuts, models.motion) if d]
         size = max((design.equation_size for design in designs), default=0)
         shape = len(self.cohort.people), len(keys), len(edges)
-        rows = read_rows(self.cohort, measure, keys, self.shared, positions)
-        with gather(rows, shape, size, self.room) as tables:
+        rows = read_rows(self.cohort, measure, keys, self.shared, cells)
+        with gather(rows, shape, size, self.buffer) as tables:
             yield dict(zip(keys, map(self._harmonised, tables), strict=True))
 
     def values(self, measure: Measure) -> dict[str, Outcomes]:
-        """A measure with a value for each parcel, or with one."""
-        positions = self.chosen if measure.kind == "parcels" else np.arange(1)
+        """(people, parcels) or (people, 1) by key, for a measure that is no matrix."""
+        positions = self.positions if measure.kind == "parcels" else np.arange(1)
         rows = read_rows(self.cohort, measure, measure.keys, self.shared, positions)
-        found = {}
+        by_key = {}
         for key, values in zip(measure.keys, np.stack(list(rows), axis=1), strict=True):
             if self._combat:
                 values = self._combat.adjust(values, self._combat.priors([values]))
-            found[key] = Outcomes.of(values)
-        return found
+            by_key[key] = Outcomes.of(values)
+        return by_key
 
     @cached_property
     def _combat(self) -> Combat | None:
@@ -81,93 +123,115 @@ class Fitter:
         return replace(matrix, sample=combat.adjust(matrix.sample, priors))
 
 
-# MERGED: The steps for one measure of a cohort, once its models are chosen.
-
-
-def analyse_values(
-    measure: Measure,
-    by_key: Mapping[str, Outcomes],
-    models: Models,
-    tables: CohortTables,
-    people: PeopleColumns,
-) -> None:
-    tables.add_sample_sizes({key: own.present.sum(axis=1) > 0 for key, own in by_key.items()})
-    if contrast := models.contrast:
-        suited = {k: suited_to(v, contrast, models.equal_variance) for k, v in by_key.items()}
-        fits = [
-            {k: fit(design.suited_like(suited[k]), v, omnibus=True) for k, v in by_key.items()}
-            for design in (contrast, *models.other_references)
-        ]
-        tables.add_value_tests(measure, fits[0], list(tables.levels))
-        FurtherTests(tables).add_value_tests(measure, fits)
-        Distributions(tables).add_values(measure, by_key, fits[0])
-    if measure.against_zero:
-        means = {key: fit_mean(values, models.clusters) for key, values in by_key.items()}
-        tables.add_value_tests(measure, means, [""])
-    people.add_values(measure, by_key, models.networks, tables.networks)
-
-
 @dataclass(frozen=True)
-class MeasureOutput:
-    """All that one measure adds to an analysis, besides its files of matrices."""
+class MeasureFitter:
+    """Needs no other measure's results, so it can run in a process of its own.
 
-    tables: AnalysisTables
-    people: PeopleColumns
-    summary: MatrixSummary | None = None
+    `metrics` are those of `description.read_run_metrics`. Without them, nothing is described.
+    """
 
-
-@dataclass(frozen=True)
-class MeasureSteps:
-    """The `leading` measures have the permutations. `facts` is None if nothing is described."""
-
-    fitter: Fitter
-    facts: pd.DataFrame | None
+    reader: CohortReader
+    models: Models
+    tabulator: Tabulator
+    metrics: pd.DataFrame | None
     replication: Replication | None
-    leading: Sequence[str]
-    compares_bands: bool
 
-    def analyse(self, measure: Measure, models: Models, tables: CohortTables) -> MeasureOutput:
-        """Needs no other measure's results, so it can run in a process of its own."""
-        people, summary = PeopleColumns(), None
-        if measure.kind != "matrix":
-            analyse_values(measure, self.fitter.values(measure), models, tables, people)
-        elif measure.keys and (models.contrast or self.facts is not None):
-            found: dict[str, MatrixResult] = {}
-            for keys in measure.key_groups:
-                found |= self._fit(measure, keys, models, tables, people)
-            results = {key: found[key] for key in measure.keys}
-            summary = MatrixSummary.of(measure, results, tables.add_matrix_tests(measure, results))
-            FurtherTests(tables).add_matrix_tests(measure, results)
-            if self.facts is not None:
-                tables.describe_matrices(measure, results, self.facts)
-                people.add_networks(measure, results, tables.networks)
-        return MeasureOutput(tables.output, people, summary)
+    @property
+    def measure(self) -> Measure:
+        return self.tabulator.measure
 
-    def _fit(
-        self,
-        measure: Measure,
-        keys: Sequence[str],
-        models: Models,
-        tables: CohortTables,
-        people: PeopleColumns,
-    ) -> dict[str, MatrixResult]:
+    def fit(self) -> MeasureFit:
+        if self.measure.kind != "matrix":
+            return self._fit_values()
+        if self.measure.keys and (self.models.contrast or self.metrics is not None):
+            return self._fit_matrices()
+        return MeasureFit()
+
+    def _fit_values(self) -> MeasureFit:
+        measure, models, tabulator = self.measure, self.models, self.tabulator
+        by_key, tables = self.reader.values(measure), []
+        if contrast := models.contrast:
+            weighted = {k: suited_to(v, contrast, models.equal_variance) for k, v in by_key.items()}
+            effects, *other_references = (
+                {
+                    k: fit(design.suited_like(weighted[k]), v, omnibus=True)
+                    for k, v in by_key.items()
+                }
+                for design in (contrast, *models.other_references)
+            )
+            tables.append(tabulator.value_tests(effects, tabulator.levels))
+            tables.append(tabulator.further_value_tests(effects, other_references))
+            if self.metrics is not None:
+                tables.append(self._distributions.of_values(by_key, effects))
+        if measure.against_zero:
+            means = {key: fit_mean(values, models.clusters) for key, values in by_key.items()}
+            tables.append(tabulator.value_tests(means, [""]))
+        return MeasureFit(
+            Tables.concat(tables),
+            people.value_columns(measure, by_key, models.networks, tabulator.networks),
+            self._sample_sizes({key: v.present.sum(axis=1) > 0 for key, v in by_key.items()}),
+        )
+
+    def _fit_matrices(self) -> MeasureFit:
+        measure, tabulator = self.measure, self.tabulator
+        by_key, parts = zip(*map(self._fit_keys, measure.key_groups), strict=True)
+        results = {key: group[key] for key in measure.keys for group in by_key if key in group}
+        tables = [part.tables for part in parts]
+        columns = [column for part in parts for column in part.people]
+        tables.append(tabulator.matrix_tests(results, summarise=self.metrics is not None))
+        tables.append(tabulator.further_matrix_tests(results))
+        if self.metrics is not None:
+            groups = group_codes(self.reader.cohort)[1]
+            tables.append(tabulator.matrix_means(results, groups, self.metrics))
+            columns += people.network_columns(measure, results, tabulator.networks)
+        return MeasureFit(
+            Tables.concat(tables),
+            columns,
+            {key: sizes for part in parts for key, sizes in part.sample_sizes.items()},
+            self.reader.edges(measure),
+            {key: result.mean for key, result in results.items()},
+            {key: r.tests.by_edge.cohens_d for key, r in results.items() if r.tests},
+        )
+
+    def _fit_keys(self, keys: Sequence[str]) -> tuple[dict[str, MatrixResult], MeasureFit]:
         """All that needs everyone's matrices, for keys that are corrected together."""
-        if measure.name not in self.leading or keys != measure.key_groups[0]:
+        measure, models, tabulator = self.measure, self.models, self.tabulator
+        if measure.name not in tabulator.cohort.leading_measures or keys != measure.key_groups[0]:
             models = replace(models, orders=None)
         if keys != BANDS:  # Only bands have cut-offs.
             models = replace(models, with_cuts=None)
         # What labels shaped has a scale of its own in each band.
-        is_comparable = keys == BANDS and not measure.shaped_by_labels
-        compares = bool(models.contrast) and self.compares_bands and is_comparable
-        with self.fitter.matrices(measure, keys, models) as matrices:
-            edges = self.fitter.edges(measure)
-            tables.add_sample_sizes({k: np.isfinite(m.sample).any(1) for k, m in matrices.items()})
-            results, differences = analyse_matrices(edges, matrices, models, compares)
-            levels, alpha = list(tables.levels), tables.options.alpha
-            people.add_components(measure, results, matrices, levels, alpha)
-            Distributions(tables).add_matrices(measure, results, matrices)
-            if self.replication:
-                self.replication.add(measure, results, matrices, models, tables, people)
+        compares_bands = keys == BANDS and not measure.shaped_by_labels and bool(models.contrast)
+        compares_bands &= not tabulator.cohort.why_no_band_differences
+        with self.reader.matrices(measure, keys, models) as matrices:
+            sizes = self._sample_sizes(
+                {k: np.isfinite(m.sample).any(1) for k, m in matrices.items()}
+            )
+            edges, tables = self.reader.edges(measure), []
+            results, differences = analyse_matrices(edges, matrices, models, compares_bands)
+            levels, alpha = tabulator.levels, tabulator.options.alpha
+            columns = people.component_columns(measure, results, matrices, levels, alpha)
+            if self.metrics is not None:
+                tables.append(self._distributions.of_matrices(results, matrices))
+            if self.replication and models.contrast:
+                replicated, scores = self.replication.test(tabulator, results, matrices, models)
+                tables.append(replicated)
+                columns += scores
         if differences:
-            FurtherTests(tables).add_band_differences(measure, differences)
-        return results
+            tables.append(tabulator.band_differences(differences))
+        return results, MeasureFit(Tables.concat(tables), columns, sizes)
+
+    @cached_property
+    def _distributions(self) -> Distributions:
+        return Distributions(self.reader.cohort, self.tabulator)
+
+    def _sample_sizes(self, has_value: Mapping[str, np.ndarray]) -> dict[str, dict[str, int]]:
+        """From a (people,) bool for each key."""
+        codes, groups = group_codes(self.reader.cohort)
+        members = {"": codes >= 0} | {group: codes == code for code, group in enumerate(groups)}
+        persons = self.reader.cohort.persons
+        return {
+            key: {group: persons[present & inside].nunique() for group, inside in members.items()}
+            for key, present in has_value.items()
+            if not present.all()
+        }

@@ -1,39 +1,47 @@
-"""The group level: choose the people, test each cohort, store the results and report them."""
+"""The group level: form the cohorts, fit their models, judge the results, store and report them."""
 
 import hashlib
 import json
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import count
 from pathlib import Path
-from typing import Any
 
-from threadpoolctl import threadpool_limits
+import numpy as np
 
+from bids_app.atlases.anatomy import describe_parcels
 from bids_app.atlases.parcels import Parcels
 from bids_app.errors import InputError
 from bids_app.group.cohort import Cohort
-from bids_app.group.cortex import add_cortex
+from bids_app.group.cortex import label_vertices
 from bids_app.group.design import contrast_design
-from bids_app.group.fit import Resources, Scope, analyse_cohort
+from bids_app.group.fit import FitSettings, fit_cohort
 from bids_app.group.forming import form_cohorts
 from bids_app.group.inputs import GroupInputs, gather_inputs
 from bids_app.group.options import GroupOptions
-from bids_app.group.replication import EarlierAnalysis, dataset_key, require_comparable
-from bids_app.group.selection import choose_parcels, read_exclusions, without_detail
+from bids_app.group.replication import Discovery, dataset_key
+from bids_app.group.resources import Resources
+from bids_app.group.result import GroupResult
+from bids_app.group.selection import choose_parcels, read_exclusions
 from bids_app.group.values import cohort_measures
+from bids_app.group.verdict import with_verdicts
 from bids_app.inputs.layout import open_dataset
-from bids_app.inputs.people.phenotypes import Variable
 from bids_app.io.folders import holds_result
 from bids_app.io.progress import progress_bar
+from bids_app.io.threads import blas_threads
 from bids_app.options import takes
+from bids_app.reports.group.findings import summarise_analysis
+from bids_app.reports.group.page import redraw_group_page, write_group_report
 from bids_app.reports.participant.methods import participant_methods
 from bids_app.reports.quality.index import update_index
 from bids_app.store import group_folder
+from bids_app.store.analysis import Analysis, AnalysisSettings, ScoringModel
+from bids_app.store.analysis_json import RECORD, read_analysis
 from bids_app.store.derivative import check_output_dir
-from bids_app.store.group_folder import AnalysisTables, AnalysisWriter, StoredAnalysis
-from bids_app.store.record import FORMAT_VERSION, DamagedRun, to_json
+from bids_app.store.group_folder import REPORT, EdgeWriter
+from bids_app.store.group_tables import Tables, without_detail
+from bids_app.store.record import FORMAT_VERSION, DamagedRun
 from bids_app.store.stored import StoredRun
 from bids_app.version import __version__
 
@@ -41,27 +49,38 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Plan:
-    """Who is analysed, and why each cohort cannot be tested, or None."""
+class AnalysisPlan:
+    """Who and what is analysed.
 
-    factors: tuple[Variable, ...]
-    cohorts: list[Cohort]
-    obstacles: list[str | None]
+    Attributes
+    ----------
+    why_untestable : for each cohort, why its contrast cannot be tested, or None
+    parcels, positions : those to test, and where they stand in the atlas
+    discovery : the analysis to replicate
+    """
+
+    cohorts: Sequence[Cohort]
+    why_untestable: Sequence[str | None]
     parcels: Parcels
-    scope: Scope
-
-    @property
-    def tested_name(self) -> str | None:
-        return self.cohorts[0].tested_name or None
+    positions: np.ndarray
+    discovery: Discovery | None
 
 
 @takes(GroupOptions)
-def run_group(options: GroupOptions) -> Path:
-    """Run the analysis unless it is stored and current, as `mbbn BIDS_DIR OUTPUT_DIR group` does.
+def run_group(options: GroupOptions) -> GroupResult:
+    """Test a contrast across people, as `mbbn BIDS_DIR OUTPUT_DIR group` does.
+
+    The participant level must have been run. Tables, figures and a report are written to
+    `output_dir/group/<analysis_name>`. An analysis that is stored and current is only loaded.
 
     Returns
     -------
-    Path
+    GroupResult
+        The tests of edges, parcels and networks, and the verdict.
+
+    See Also
+    --------
+    load_group : Open a stored analysis without its input.
     """
     dataset, output_dir = open_dataset(Path(options.bids_dir)), Path(options.output_dir)
     check_output_dir(output_dir, dataset)
@@ -71,99 +90,117 @@ def run_group(options: GroupOptions) -> Path:
     table = Path(options.participants_file) if options.participants_file else None
     inputs = gather_inputs(dataset, output_dir, options.selection, table)
     try:
-        report = _store_analysis(inputs, options)
+        analysis = _fit_unless_stored(inputs, options)
     except DamagedRun:
-        report = _store_analysis(inputs.without_damaged(), options)
+        analysis = _fit_unless_stored(inputs.without_damaged(), options)
     update_index(output_dir, options.selection)
-    return report
+    return GroupResult(analysis)
 
 
-def plan_analysis(inputs: GroupInputs, options: GroupOptions) -> Plan:
+def plan_analysis(inputs: GroupInputs, options: GroupOptions) -> AnalysisPlan:
     """An InputError if no cohort can be analysed."""
     if options.within == "session" and options.pool_sessions:
         raise InputError("--pool-sessions leaves --within session nothing to compare. Drop one.")
-    chosen = choose_parcels(inputs.parcels, options.parcels)
+    positions = choose_parcels(inputs.parcels, options.parcels)
     if options.exclude:
-        inputs = replace(
-            inputs, faults={**inputs.faults, **read_exclusions(Path(options.exclude), inputs.runs)}
-        )
-    factors, cohorts = form_cohorts(inputs, options, options)
-    obstacles, parcels, earlier = _find_obstacles(cohorts), inputs.parcels.only(chosen), None
+        excluded = read_exclusions(Path(options.exclude), inputs.runs)
+        inputs = replace(inputs, faults={**inputs.faults, **excluded})
+    _, cohorts = form_cohorts(inputs, options, options)
+    why_untestable, parcels = _why_untestable(cohorts), inputs.parcels.only(positions)
+    discovery = None
     if options.replicate:
-        earlier = EarlierAnalysis.open(Path(options.replicate))
-        tested = [cohort for cohort, why in zip(cohorts, obstacles, strict=True) if not why]
-        earlier.refuse_shared(_runs_of(tested), Path(options.bids_dir), Path(options.output_dir))
-        require_comparable(earlier, tested, parcels.names)
-    return Plan(factors, cohorts, obstacles, parcels, Scope(chosen, earlier))
+        discovery = Discovery.open(Path(options.replicate))
+        tested = [cohort for cohort, why in zip(cohorts, why_untestable, strict=True) if not why]
+        discovery.refuse_overlap(_runs_of(tested), Path(options.bids_dir), Path(options.output_dir))
+        discovery.require_comparable(tested, parcels.names)
+    return AnalysisPlan(cohorts, why_untestable, parcels, positions, discovery)
 
 
-def analyse_cohorts(
-    plan: Plan,
+def fit_analysis(
+    plan: AnalysisPlan,
     options: GroupOptions,
-    output: AnalysisTables,
     resources: Resources,
-) -> list[dict[str, Any]]:
-    """Add every result to `output`, and return each cohort's entry in the record."""
+    edge_writer: EdgeWriter | None = None,
+    describe: bool = True,
+) -> Analysis:
+    """Fit every cohort. Only the `edge_writer` writes, and the result has no verdicts yet.
+
+    Without `describe`, only the tests are made: no descriptions, summaries or sensitivity checks.
+    """
     done, total = count(1), sum(len(cohort_measures(cohort)) for cohort in plan.cohorts)
+    settings = FitSettings(
+        options, plan.parcels, plan.positions, resources, plan.discovery, edge_writer, describe
+    )
     # Small products gain nothing from threads, which would also change the order of their sums.
-    with progress_bar("Testing measures") as update, threadpool_limits(1, "blas"):
-        return [
-            analyse_cohort(
-                cohort,
-                obstacle,
-                plan.scope,
-                options,
-                output,
-                resources,
-                lambda: update(next(done), total),
-            )
-            for cohort, obstacle in zip(plan.cohorts, plan.obstacles, strict=True)
+    with progress_bar("Testing measures") as update, blas_threads(1):
+        fits = [
+            fit_cohort(cohort, why, settings, lambda: update(next(done), total))
+            for cohort, why in zip(plan.cohorts, plan.why_untestable, strict=True)
         ]
+    records, tables = zip(*fits, strict=True)
+    return Analysis(
+        _settings(options, plan), plan.parcels, records, Tables.concat(tables).with_text_filled()
+    )
 
 
-def _store_analysis(inputs: GroupInputs, options: GroupOptions) -> Path:
+def _fit_unless_stored(inputs: GroupInputs, options: GroupOptions) -> Analysis:
     plan = plan_analysis(inputs, options)
-    name = plan.tested_name
+    settings, checksum = _settings(options, plan), _input_checksum(inputs, plan)
+    name = settings.contrast
     if name and options.replicate:
         name += "_replication"
     folder = group_folder.analysis_folder(Path(options.output_dir), options.analysis_name, name)
-    record: dict[str, Any] = {
-        "Settings": _settings(options, inputs, plan),
-        "InputChecksum": _checksum(inputs, plan),
-        "Dataset": dataset_key(Path(options.bids_dir)),
-    }
     with group_folder.analysis_lock(folder):
-        if not options.overwrite and _is_done(folder, record):
+        if not options.overwrite and _is_current(folder, settings, checksum):
             logger.info("Nothing has changed since this analysis was made.")
-            return folder / group_folder.REPORT
+            analysis = with_verdicts(read_analysis(folder))
+            if not (folder / REPORT).exists():
+                redraw_group_page(analysis)
+            return analysis
         with group_folder.staging(folder) as hidden:
-            writer = AnalysisWriter(hidden, plan.parcels)
-            resources = Resources(
-                Path(options.work_dir or hidden), options.cores, options.memory_mb
-            )
-            record["Cohorts"] = analyse_cohorts(plan, options, writer, resources)
-            add_cortex(
-                writer,
-                inputs.runs[0],
-                Path(options.bids_dir),
-                options.selection.atlas,
-                options.alpha,
-            )
-            writer.add("participants", inputs.without_runs())
-            _report(writer.finish(record | _describe(inputs, plan)))
-    return folder / group_folder.REPORT
+            _fit_and_write(hidden, plan, inputs, options, checksum)
+            # From the files, so that a page that is redrawn later is the same page.
+            analysis = read_analysis(hidden)
+            write_group_report(analysis)
+        for finding in summarise_analysis(analysis):
+            logger.info("%s", finding)
+        files = read_analysis(folder, with_tables=False).files
+        return replace(analysis, folder=folder.absolute(), files=files)
 
 
-def _report(analysis: StoredAnalysis) -> None:
-    from bids_app.reports.group.page import write_group_report
+def _fit_and_write(
+    folder: Path, plan: AnalysisPlan, inputs: GroupInputs, options: GroupOptions, checksum: str
+) -> None:
+    bids_dir, runs = Path(options.bids_dir), _runs_of(plan.cohorts)
+    if (anatomy := describe_parcels(plan.parcels).get("anatomy")) is not None:
+        plan = replace(plan, parcels=replace(plan.parcels, anatomy=tuple(anatomy.fillna(""))))
+    resources = Resources(Path(options.work_dir or folder), options.cores, options.memory_mb)
+    edge_writer = EdgeWriter(folder, plan.parcels)
+    analysis = with_verdicts(fit_analysis(plan, options, resources, edge_writer))
+    edge_writer.finish()
 
-    for finding in write_group_report(analysis):
-        logger.info("%s", finding)
+    tests, atlas = analysis.tables.parcels, options.selection.atlas
+    cortex = label_vertices(plan.parcels, tests, inputs.runs[0], bids_dir, atlas, options.alpha)
+    without_runs = Tables(participants=inputs.without_runs())
+    score = runs[0].prediction()
+    analysis = replace(
+        analysis,
+        tables=Tables.concat([analysis.tables, without_runs, cortex]),
+        model=ScoringModel(score["Model"], score["Target"], score["PositiveLevel"])
+        if score
+        else None,
+        model_checksum=runs[0].record.settings.model_checksum,
+        participant_methods=participant_methods(runs),
+        usable_columns=() if analysis.settings.contrast else inputs.usable_columns(),
+        input_checksum=checksum,
+        dataset=dataset_key(bids_dir),
+    )
+    group_folder.write_analysis(folder, analysis)
 
 
-def _find_obstacles(cohorts: Sequence[Cohort]) -> list[str | None]:
-    """Why each cohort cannot be tested, or None. If that goes for all, nothing is run."""
-    obstacles: list[str | None] = []
+def _why_untestable(cohorts: Sequence[Cohort]) -> list[str | None]:
+    """For each cohort, or None. If no cohort can be tested, nothing is run."""
+    whys: list[str | None] = []
     for cohort in cohorts:
         left_out = without_detail(cohort.roster["reason"]).value_counts()
         reasons = "; ".join(f"{people} with {reason}" for reason, people in left_out.items())
@@ -171,87 +208,75 @@ def _find_obstacles(cohorts: Sequence[Cohort]) -> list[str | None]:
             logger.warning("Left out of %s: %s.", cohort.title, reasons)
         try:
             contrast_design(cohort)
-            obstacles.append(None)
+            whys.append(None)
         except InputError as error:
-            obstacles.append(f"{error}" + (f" Left out: {reasons}." if reasons else ""))
-    if all(obstacles):
-        raise InputError(f"In {cohorts[0].title}: {obstacles[0]}")
-    for cohort, obstacle in zip(cohorts, obstacles, strict=True):
-        if obstacle:
-            logger.warning("No test in %s: %s", cohort.title, obstacle)
-    return obstacles
+            whys.append(f"{error}" + (f" Left out: {reasons}." if reasons else ""))
+    if all(whys):
+        raise InputError(f"In {cohorts[0].title}: {whys[0]}")
+    for cohort, why in zip(cohorts, whys, strict=True):
+        if why:
+            logger.warning("No test in %s: %s", cohort.title, why)
+    return whys
 
 
-def _settings(options: GroupOptions, inputs: GroupInputs, plan: Plan) -> dict[str, Any]:
-    """By flag, every choice that changes the results."""
-    table, references = options.participants_file, plan.cohorts[0].references
-    chosen = {
-        "participant_label": sorted(options.selection.participants),
-        "bids_filter_file": options.selection.filters,
-        "atlas": inputs.runs[0].record.settings.atlas,
-        "participants_file": Path(table).name if table else None,
-        "contrast": plan.tested_name,
-        "reference": ":".join(references) or None,
-        "covariates": None if options.covariates is None else sorted(options.covariates),
-        "add_covariates": sorted(options.add_covariates) or None,
-        "within": options.within,
-        "family_column": options.family_column,
-        "where": sorted(options.where) or None,
-        "exclude": Path(options.exclude).name if options.exclude else None,
-        "parcels": sorted(options.parcels) or None,
-        "harmonise": options.harmonise,
-        "replicate": Path(options.replicate).resolve().name if options.replicate else None,
-        "max_mean_fd": options.max_mean_fd,
-        "min_minutes": options.min_minutes,
-        "pool_sessions": options.pool_sessions,
-        "alpha": options.alpha,
-        "permutations": options.permutations,
-        "equal_variance": options.equal_variance,
-        "random_seed": options.random_seed,
-    }
-    return json.loads(json.dumps(chosen))
+def _settings(options: GroupOptions, plan: AnalysisPlan) -> AnalysisSettings:
+    table, first = options.participants_file, plan.cohorts[0]
+    return AnalysisSettings(
+        participant_label=sorted(options.selection.participants),
+        bids_filter_file=json.loads(json.dumps(options.selection.filters)),
+        atlas=_runs_of(plan.cohorts)[0].record.settings.atlas,
+        participants_file=Path(table).name if table else None,
+        contrast=first.tested_name or None,
+        reference=":".join(first.references) or None,
+        covariates=None if options.covariates is None else sorted(options.covariates),
+        add_covariates=sorted(options.add_covariates) or None,
+        within=options.within,
+        family_column=options.family_column,
+        where=sorted(options.where) or None,
+        exclude=Path(options.exclude).name if options.exclude else None,
+        parcels=sorted(options.parcels) or None,
+        harmonise=options.harmonise,
+        replicate=Path(options.replicate).resolve().name if options.replicate else None,
+        max_mean_fd=options.max_mean_fd,
+        min_minutes=options.min_minutes,
+        pool_sessions=options.pool_sessions,
+        alpha=options.alpha,
+        permutations=options.permutations,
+        equal_variance=options.equal_variance,
+        random_seed=options.random_seed,
+    )
 
 
-def _checksum(inputs: GroupInputs, plan: Plan) -> str:
+def _input_checksum(inputs: GroupInputs, plan: AnalysisPlan) -> str:
     others = inputs.without_runs().to_csv(), inputs.parcels.table().to_csv(), sorted(inputs.seen)
     digest = hashlib.sha256(repr((__version__, FORMAT_VERSION, others)).encode())
     for record in (run.record for run in inputs.runs):
         sources = [source.sha256 for source in record.sources]
         made = record.settings, record.computations, record.features, record.measures
         digest.update(repr((record.stem, made, record.age, sources)).encode())
-    if plan.scope.earlier:
-        digest.update(repr(plan.scope.earlier.stored.record).encode())
+    if plan.discovery:
+        earlier = plan.discovery.analysis
+        digest.update(repr((earlier.settings, earlier.input_checksum)).encode())
     for cohort in plan.cohorts:
         described = [variable.values.to_csv() for variable in cohort.described.values()]
         digest.update(repr((cohort.roster.to_csv(), described)).encode())
     return digest.hexdigest()
 
 
-def _is_done(folder: Path, record: dict[str, Any]) -> bool:
+def _is_current(folder: Path, settings: AnalysisSettings, checksum: str) -> bool:
     """Whether the folder holds this very analysis. One with other settings is never replaced."""
     remedy = "Give this one a name with --analysis-name, or add --overwrite to replace it."
-    if not holds_result(folder, group_folder.RECORD, remedy):
+    if not holds_result(folder, RECORD, remedy):
         return False
-    stored = StoredAnalysis(folder)
-    earlier, now = stored.record["Settings"], record["Settings"]
-    flags = {key: f"--{key.replace('_', '-')}" for key in now}
+    stored = read_analysis(folder, with_tables=False)
+    earlier, now = asdict(stored.settings), asdict(settings)
+    flags = {name: f"--{name.replace('_', '-')}" for name in now}
     flags["bids_filter_file"] = "selection of sessions, tasks and runs"
-    if changed := [flags[key] for key in now if now[key] != earlier.get(key)]:
+    if changed := [flags[name] for name in now if now[name] != earlier[name]]:
         raise InputError(f"{folder} holds an analysis with another {', '.join(changed)}. {remedy}")
-    return stored.record["InputChecksum"] == record["InputChecksum"] and stored.is_whole()
+    is_whole = all((folder / name).is_file() for name in stored.files if name != REPORT)
+    return is_whole and stored.input_checksum == checksum
 
 
 def _runs_of(cohorts: Sequence[Cohort]) -> list[StoredRun]:
-    return [run for cohort in cohorts for own in cohort.people.values() for run in own]
-
-
-def _describe(inputs: GroupInputs, plan: Plan) -> dict[str, Any]:
-    runs = _runs_of(plan.cohorts)
-    prediction, methods = runs[0].prediction(), participant_methods(runs)
-    return {
-        "Model": prediction and {k: prediction[k] for k in ("Model", "Target", "PositiveLevel")},
-        "ModelChecksum": runs[0].record.settings.model_checksum,
-        "ParticipantMethods": methods.text,
-        "ParticipantCited": [to_json(work) for work in methods.cited],
-        "UsableColumns": [] if plan.factors else inputs.usable_columns(),
-    }
+    return [run for cohort in cohorts for runs in cohort.people.values() for run in runs]

@@ -1,4 +1,8 @@
-"""Tables of results for the keys of a measure, such as bands, that are corrected together."""
+"""Tables of tests, corrected for multiple comparisons over a measure's keys, such as bands.
+
+q is the Benjamini-Hochberg false discovery rate over all keys together. The family-wise p of edges
+and of components comes from the largest statistic of any key in each permutation.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,45 +15,44 @@ from scipy.special import stdtrit
 
 from bids_app.signals.connectivity import map_correlation
 from bids_app.stats.edgewise import MatrixResult, Tests
-from bids_app.stats.graphs import graph_measures
 from bids_app.stats.linear import Effects, false_discovery_rates
 from bids_app.stats.permutation import MIN_PRESENT, familywise_edge_p, familywise_p
 
 POWER = 0.8
 STATISTICS = ("n", "estimate", "se", "t", "p", "q", "cohens_d")
 
-Describe = Callable[[str, np.ndarray], Mapping[str, Any]]
+# From a key and the positions of its outcomes, the columns that name them.
+Labeller = Callable[[str, np.ndarray], Mapping[str, Any]]
 
 
 def effects_tables(
-    effects: Mapping[str, Effects], level: int, describe: Describe
+    effects: Mapping[str, Effects], level: int, labels: Labeller
 ) -> dict[str, pd.DataFrame]:
     """By key, the outcomes of one tested column that could be tested, indexed by position.
 
-    q is corrected over all of them together. `describe` gives the first columns, from a key and
-    the positions of its outcomes.
+    q is corrected over all of them together.
     """
-    own = {key: found.of_level(level) for key, found in effects.items()}
-    p = {key: found.p for key, found in own.items()}
-    q, tables = correct_together(p), {}
-    for key, found in own.items():
-        columns = (found.n.astype(int), found.estimate, found.se, found.t, p[key], q[key])
+    of_level = {key: fitted.of_level(level) for key, fitted in effects.items()}
+    p = {key: fitted.p for key, fitted in of_level.items()}
+    q, tables = _pooled_fdr(p), {}
+    for key, fitted in of_level.items():
+        columns = (fitted.n.astype(int), fitted.estimate, fitted.se, fitted.t, p[key], q[key])
         rows = np.flatnonzero(np.isfinite(p[key]))
-        named = zip(STATISTICS, (*columns, found.cohens_d), strict=True)
+        named = zip(STATISTICS, (*columns, fitted.cohens_d), strict=True)
         tests = {name: column[rows] for name, column in named}
-        tables[key] = pd.DataFrame({**describe(key, rows), **tests}, index=rows)
+        tables[key] = pd.DataFrame({**labels(key, rows), **tests}, index=rows)
     return tables
 
 
-def omnibus_tables(effects: Mapping[str, Effects], describe: Describe) -> dict[str, pd.DataFrame]:
+def omnibus_tables(effects: Mapping[str, Effects], labels: Labeller) -> dict[str, pd.DataFrame]:
     """As `effects_tables`, for the F test of all tested columns at once."""
-    p = {key: found.f_p for key, found in effects.items()}
-    q, tables = correct_together(p), {}
-    for key, found in effects.items():
+    p = {key: fitted.f_p for key, fitted in effects.items()}
+    q, tables = _pooled_fdr(p), {}
+    for key, fitted in effects.items():
         rows = np.flatnonzero(np.isfinite(p[key]))
-        tests = {"n": found.n[0, rows].astype(int), "F": found.f[0, rows], "df1": len(found.f)}
-        tests |= {"df2": found.f_df[0, rows], "p": p[key][rows], "q": q[key][rows]}
-        tables[key] = pd.DataFrame({**describe(key, rows), **tests}, index=rows)
+        tests = {"n": fitted.n[0, rows].astype(int), "F": fitted.f[0, rows], "df1": len(fitted.f)}
+        tests |= {"df2": fitted.f_df[0, rows], "p": p[key][rows], "q": q[key][rows]}
+        tables[key] = pd.DataFrame({**labels(key, rows), **tests}, index=rows)
     return tables
 
 
@@ -60,7 +63,7 @@ def detectable_d(effects: Effects, p: float) -> float:
     return float(error * (stdtrit(df, POWER) - stdtrit(df, p / 2)))
 
 
-def correct_together(p: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _pooled_fdr(p: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """q for each key's p values, over all of them together. NaN is no test."""
     rates = false_discovery_rates(np.concatenate([*p.values()]))
     return dict(zip(p, np.split(rates, np.cumsum([*map(len, p.values())])), strict=False))
@@ -85,15 +88,15 @@ class CorrectedTests:
     def edges(self) -> dict[str, pd.DataFrame]:
         tests = self.tests
         tables = effects_tables({k: t.by_edge for k, t in tests.items()}, self.level, self.ends)
-        with_cuts = correct_together({k: t.p_with_cuts[self.level] for k, t in tests.items()})
+        with_cuts = _pooled_fdr({k: t.p_with_cuts[self.level] for k, t in tests.items()})
         nulls = (t.smallest_by_chance for t in tests.values())
         smallest = [null[self.level] for null in nulls if null is not None]
         for key, table in tables.items():
             table["p_fwe"] = np.nan
             if smallest:
-                is_drawn = table["n"] / len(tests[key].variances) >= MIN_PRESENT
+                is_permuted = table["n"] / len(tests[key].variances) >= MIN_PRESENT
                 corrected = familywise_edge_p(table["p"].to_numpy(), smallest)
-                table["p_fwe"] = np.where(is_drawn, corrected, np.nan)
+                table["p_fwe"] = np.where(is_permuted, corrected, np.nan)
             motion = self.results[key].motion
             table["motion_r"] = motion.partial_r[0, table.index] if motion else np.nan
             table["q_with_cuts"] = with_cuts[key][table.index]
@@ -116,12 +119,12 @@ class CorrectedTests:
         nulls = (tests.largest_by_chance for tests in self.tests.values())
         largest = [null[self.level] for null in nulls if null is not None]
         components, rows = self.tests[key].components[self.level], []
-        for number, found in enumerate(components, start=1):
-            size, direction = len(found.edges), "increase" if found.sign > 0 else "decrease"
-            parcels = np.union1d(*(end[found.edges] for end in self.results[key].edges.ends))
+        for number, part in enumerate(components, start=1):
+            size, direction = len(part.edges), "increase" if part.sign > 0 else "decrease"
+            parcels = np.union1d(*(end[part.edges] for end in self.results[key].edges.ends))
             rows.append((number, direction, size, len(parcels), familywise_p(size, largest)))
-        edges = np.array([edge for found in components for edge in found.edges], dtype=int)
-        numbers = np.array([n for n, found in enumerate(components, 1) for _ in found.edges], int)
+        edges = np.array([edge for part in components for edge in part.edges], dtype=int)
+        numbers = np.array([n for n, part in enumerate(components, 1) for _ in part.edges], int)
         members = pd.DataFrame({**self.ends(key, edges), "component": numbers})
         columns = ["component", "direction", "edges", "parcels", "p"]
         return pd.DataFrame(rows, columns=columns), members
@@ -162,7 +165,7 @@ class CorrectedTests:
         return {name: pd.Categorical.from_codes(end[rows], dtype=self._names) for name, end in ends}
 
 
-def naming(column: str, names: Sequence[str | None]) -> Describe:
+def naming(column: str, names: Sequence[str | None]) -> Labeller:
     """For `effects_tables`: one column with each outcome's name."""
     return lambda key, rows: {column: np.array(names, dtype=object)[rows]}
 
@@ -176,11 +179,7 @@ def effect_sizes(results: Mapping[str, MatrixResult], level: int) -> dict[str, n
     }
 
 
-def describe_mean(result: MatrixResult, seed: int) -> dict[str, float]:
-    return graph_measures(result.edges.as_matrix(result.mean), seed)
-
-
-def describe_motion(result: MatrixResult, alpha: float) -> dict[str, float]:
+def qc_fc(result: MatrixResult, alpha: float) -> dict[str, float]:
     """The median |partial r| of edges with displacement, and the share of them at q < alpha."""
     if result.motion is None:
         return {"motion_median_r": np.nan, "motion_share": np.nan}

@@ -26,6 +26,8 @@ Status = Literal["passed", "note", "reservation", "doubt"]
 Outcome = Literal["untested", "no effect", "chance", "doubtful", "reservations", "supported"]
 Statistic = Literal["mean", "cohensd"]
 
+# The measure that the group level derives from band correlation.
+WITHOUT_GLOBAL_SIGNAL = "gsrcorrelation"
 _HEADLINES: Mapping[Outcome, str] = {
     "untested": "Nothing could be tested",
     "no effect": "No effect is shown",
@@ -170,9 +172,9 @@ class CohortRecord:
 
     def measure(self, name: str) -> Measure:
         """By its name in the tables, or by its title, such as "correlation"."""
-        for measure in self.measures:
-            if name in (measure.name, measure.title):
-                return measure
+        known = {m.title: m for m in self.measures} | {m.name: m for m in self.measures}
+        if name in known:
+            return known[name]
         raise _not_among("measure", name, [measure.name for measure in self.measures])
 
 

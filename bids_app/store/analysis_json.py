@@ -114,7 +114,7 @@ def read_analysis(folder: Path, with_tables: bool = True) -> Analysis:
             usable_columns=content["UsableColumns"],
             input_checksum=content["InputChecksum"],
             dataset=content["Dataset"],
-            folder=folder,
+            folder=folder.absolute(),
             files=content["Files"],
         )
     except (AttributeError, KeyError, TypeError, ValueError, FileNotFoundError) as error:

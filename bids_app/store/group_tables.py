@@ -13,9 +13,9 @@ import pandas as pd
 
 from bids_app.atlases.anatomy import with_anatomy
 from bids_app.io.tables import read_written_table, write_table
+from bids_app.stats.corrected import STATISTICS
 
 KEYS = ("task", "session", "level", "measure", "band")
-STATISTICS = ("n", "estimate", "se", "t", "p", "q", "cohens_d")
 EDGE_COLUMNS = ("source", "target", *STATISTICS, "p_fwe")
 # Columns that stay text even where they look like numbers.
 TEXT_COLUMNS = (
@@ -24,6 +24,10 @@ TEXT_COLUMNS = (
     *("participant_id", "reason", "signature", "by", "quantity", "metric"),
     *("anatomy", "source_anatomy", "target_anatomy", "network", "source_network", "target_network"),
 )
+# Table 1's column of everyone, the start of a group's column, and its row of those left out.
+EVERYONE, GROUP, LEFT_OUT = "everyone", "group: ", "left_out"
+# The start of a `reason` in `participants.tsv`, which goes on in the user's own words.
+EXCLUDED = "an entry in --exclude"
 _BY_COHORT, _BY_LEVEL, _BY_MEASURE = KEYS[:2], KEYS[:3], (*KEYS[:2], *KEYS[3:])
 
 
@@ -111,11 +115,14 @@ class Tables:
         for part in parts:
             for name, table in part:
                 frames[name].append(table)
-        return cls(**{name: pd.concat(rows, ignore_index=True) for name, rows in frames.items()})
+        # An empty part's columns have no type, and would turn the others' numbers into objects.
+        filled = {name: [*filter(len, rows)] or rows for name, rows in frames.items()}
+        return cls(**{name: pd.concat(rows, ignore_index=True) for name, rows in filled.items()})
 
     def with_keys(self, **keys: str) -> "Tables":
         """With these keys as the first columns of each table."""
-        return Tables(**{name: with_keys(table, **keys) for name, table in self})
+        parts = {name: [pd.DataFrame(keys, index=table.index), table] for name, table in self}
+        return Tables(**{name: pd.concat(columns, axis=1) for name, columns in parts.items()})
 
     def with_text_filled(self) -> "Tables":
         """With "" wherever text is missing, as in tables that were read."""
@@ -157,6 +164,8 @@ class Tables:
 _DECLARED = {name: table for name, table in vars(Tables).items() if isinstance(table, _Table)}
 
 
-def with_keys(table: pd.DataFrame, **keys: str) -> pd.DataFrame:
-    """The table with these constant columns in front."""
-    return pd.concat([pd.DataFrame(keys, index=table.index), table], axis=1)
+def without_detail(reasons: pd.Series) -> pd.Series:
+    """Without what the user wrote about an exclusion, which may name a person."""
+    return reasons.map(
+        lambda why: EXCLUDED if why.startswith(EXCLUDED) else why, na_action="ignore"
+    )

@@ -5,6 +5,10 @@ import pytest
 
 from bids_app.cli.app import main
 from bids_app.group import workflow as group
+from bids_app.reports.group.figures import GroupFigures
+from bids_app.reports.group.findings import summarise_analysis
+from bids_app.reports.group.page import write_group_report
+from bids_app.store.analysis_json import read_analysis
 from tests.builders import read_tsv
 from tests.cohorts import Study, make_matrices, make_parcels
 
@@ -14,7 +18,20 @@ PARCELS = 8
 @pytest.fixture
 def no_report(monkeypatch):
     """The figures take seconds, and tests/reports has them."""
-    monkeypatch.setattr(group, "_report", lambda found: (found.folder / "report.html").touch())
+    monkeypatch.setattr(group, "write_group_report", lambda a: (a.folder / "report.html").touch())
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    monkeypatch.setattr(GroupFigures, "of_cohort", lambda *_: {})
+    monkeypatch.setattr(GroupFigures, "of_measure", lambda *_: {})
+
+
+def write_report(folder):
+    """Of a stored analysis. Returns the paragraphs that the terminal shows."""
+    analysis = read_analysis(folder)
+    write_group_report(analysis)
+    return summarise_analysis(analysis)
 
 
 def pair(first, second, size):

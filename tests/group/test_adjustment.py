@@ -9,7 +9,8 @@ import pytest
 import statsmodels.formula.api as smf
 
 from bids_app.reports.group.methods import describe_adjustment, describe_analysis
-from bids_app.store.group_folder import StoredAnalysis
+from bids_app.store.analysis import CohortRecord
+from bids_app.store.analysis_json import read_analysis
 from tests.builders import write_tsv
 from tests.cohorts import Study, make_matrices, make_parcels, make_people
 from tests.group.studies import (
@@ -37,7 +38,7 @@ def entry(study, name):
 
 
 def methods(study, name):
-    return describe_analysis(StoredAnalysis(study.output / "group" / name)).text
+    return describe_analysis(read_analysis(study.output / "group" / name)).text
 
 
 def spline(data, column):
@@ -223,11 +224,11 @@ def test_age_at_yearly_visits_is_also_the_session_unless_that_is_forced_in(cross
 
 
 def test_the_methods_name_cohorts_that_were_adjusted_differently():
-    entries = [
-        {"Title": "task rest", "Transforms": {"mean_fd": "spline"}},
-        {"Title": "task face", "Transforms": {"mean_fd": "log"}},
+    cohorts = [
+        CohortRecord(task, "", f"task {task}", "", 20, 20, transforms={"mean_fd": transform})
+        for task, transform in (("rest", "spline"), ("face", "log"))
     ]
-    text = describe_adjustment(entries).text
+    text = describe_adjustment(cohorts).text
     assert text.startswith("In task rest: A natural cubic spline")
     assert "In task face: The logarithm of mean_fd" in text
 

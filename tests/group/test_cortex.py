@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from nibabel.affines import apply_affine, from_matvec
 
-from bids_app.group.cortex import add_cortex
+from bids_app.group.cortex import label_vertices
 from bids_app.io.nifti import write_image
-from bids_app.store.group_folder import CORTEX, AnalysisTables
 from tests.cohorts import Study, make_parcels, make_people
 
 AFFINE = from_matvec(np.diag([-4, 4, 4]), [78, -110, -64])
@@ -21,10 +21,8 @@ def cortex(folder, labels, space):
     study, name = Study.start(folder, make_people(1), parcels), f"sub-1_task-rest_space-{space}"
     (study.output / "sub-1/func").mkdir(parents=True)
     write_image(study.output / f"sub-1/func/{name}_atlas-Blocks_dseg.nii.gz", labels, AFFINE)
-    tables = AnalysisTables(parcels)
-    tables.add("parcels", {"q": 0.01}, measure="size")
-    add_cortex(tables, study.store(name, {}), study.dataset, None, 0.05)
-    return tables.table(CORTEX)
+    tests, run = pd.DataFrame({"q": [0.01]}), study.store(name, {})
+    return label_vertices(parcels, tests, run, study.dataset, None, 0.05).atlas_fsaverage5
 
 
 def test_a_runs_own_labels_serve_without_another_image(tmp_path):

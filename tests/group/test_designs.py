@@ -6,8 +6,6 @@ import pytest
 import statsmodels.formula.api as smf
 from scipy import stats
 
-from bids_app.reports.group.page import write_group_report
-from bids_app.store.group_folder import StoredAnalysis
 from tests.builders import read_matrices, write_tsv
 from tests.cohorts import Study, make_matrices, make_parcels, make_people
 from tests.group.studies import (
@@ -17,6 +15,7 @@ from tests.group.studies import (
     pair,
     result,
     run,
+    write_report,
 )
 from tests.reports.citations import read_citation
 
@@ -196,7 +195,7 @@ def test_the_report_says_what_an_interaction_means_and_keeps_reasons_private(tmp
     flags = ("--within", "session", "--contrast", "diagnosis", "--exclude", tmp_path / "qc.csv")
     assert run(study, *flags, "--parcels", "network0", "--permutations", 20) == 0
     folder = study.output / "group/diagnosis_session"
-    lines, page = write_group_report(StoredAnalysis(folder)), (folder / "report.html").read_text()
+    lines, page = write_report(folder), (folder / "report.html").read_text()
     assert "the interaction autism:post (n = 12), within people" in lines[0]
     assert "80% power for a lone edge with d = " in page
     assert "The F test of all levels" in lines[-1]

@@ -3,8 +3,7 @@
 import pandas as pd
 import pytest
 
-from bids_app.group import fit as group_sharing
-from bids_app.group import matrices
+from bids_app.group import fit, matrices, resources
 from tests.cohorts import make_people
 from tests.group.studies import (
     build,
@@ -19,14 +18,14 @@ pytestmark = pytest.mark.usefixtures("no_report")
 
 def test_the_limit_bounds_the_processes_and_changes_no_result(tmp_path, monkeypatch, capsys):
     study, _ = build(tmp_path, make_people(20), lambda p: {"shift": pair(0, 1, p.Index % 2)})
-    started, run_jobs = [], group_sharing.run_jobs
+    started, run_jobs = [], fit.run_jobs
 
     def in_one_process(jobs, processes, *finished):
         started.append(processes)
         return run_jobs(jobs, 1, *finished)
 
-    monkeypatch.setattr(group_sharing, "run_jobs", in_one_process)
-    monkeypatch.setattr(group_sharing, "usable_processes", lambda *counts: max(min(counts), 1))
+    monkeypatch.setattr(fit, "run_jobs", in_one_process)
+    monkeypatch.setattr(resources, "usable_processes", lambda *counts: max(min(counts), 1))
     monkeypatch.setattr(matrices, "_NARROWEST", 20)
     monkeypatch.setattr(matrices, "_LEAST_FOR_BLOCKS", 0)
     for limit, processes in (("8G", 4), ("800", 2), ("100", 1)):

@@ -10,8 +10,6 @@ from statsmodels.stats.multitest import multipletests
 
 from bids_app.cli import tools
 from bids_app.group.values import regress_global_signal
-from bids_app.reports.group.page import write_group_report
-from bids_app.store.group_folder import StoredAnalysis
 from tests.builders import write_tsv
 from tests.cohorts import make_people
 from tests.group.studies import (
@@ -21,6 +19,7 @@ from tests.group.studies import (
     pair,
     result,
     run,
+    write_report,
 )
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -63,7 +62,7 @@ def test_a_condition_on_ids_keeps_them_out_of_the_report(cohort, tmp_path):
     assert run(study, *flags, "--analysis-name", "coded") == 0
     listed = result(study, "participants.tsv", "coded")
     assert listed.index[~listed["included"]].tolist() == [3, 8]
-    write_group_report(StoredAnalysis(study.output / "group/coded"))
+    write_report(study.output / "group/coded")
     page = (study.output / "group/coded/report.html").read_text()
     assert "--where code!=" in page
     assert not any(code in page for code in codes)
@@ -135,7 +134,7 @@ def test_findings_replicate_in_other_people_only(cohort, tmp_path, capsys):
     maps = [result(study, "edges.tsv.gz", n, measure=row.measure) for n in ("first", name)]
     maps = [edges.query("band != 'broadband'")["t"] for edges in maps]
     assert row.map_r == pytest.approx(np.corrcoef(*maps)[0, 1], 1e-5)
-    lines = write_group_report(StoredAnalysis(study.output / "group" / name))
+    lines = write_report(study.output / "group" / name)
     assert "the other cohort's significant edges hold here for" in lines[0]
     page = (study.output / "group" / name / "report.html").read_text()
     assert "Of its 3 significant edges, 100% have the same sign here" in page

@@ -10,7 +10,7 @@ import statsmodels.formula.api as smf
 from sklearn.metrics import roc_auc_score
 from statsmodels.stats.multitest import multipletests
 
-from bids_app.group import fit as group_sharing
+from bids_app.group import fit
 from bids_app.group import matrices as cohort_matrices
 from bids_app.group import workflow as group
 from tests.builders import contents, mbbn, read_matrices, read_tsv, write_series, write_tsv
@@ -287,7 +287,7 @@ def test_a_failure_leaves_the_earlier_analysis_whole(tmp_path, monkeypatch):
     study, _ = build(tmp_path, make_people(16))
     assert run(study) == 0
     before = contents(study.output)
-    monkeypatch.setattr(group, "_report", full_disk)
+    monkeypatch.setattr(group, "write_group_report", full_disk)
     assert run(study, "--overwrite", "--alpha", 0.1) == run(study, "--analysis-name", "new") == 1
     assert contents(study.output) == before
     assert [p.name for p in (study.output / "group").iterdir() if p.is_dir()] == ["diagnosis"]
@@ -361,7 +361,7 @@ def test_no_file_depends_on_the_number_of_cores_or_on_where_the_matrices_are_hel
         return {"shift": planted, "uncovered": [7] * (person.Index % 9 == 0)}
 
     study, _ = build(tmp_path, make_people(), own)
-    monkeypatch.setattr(group_sharing, "_LEAST_SHARE", 7)
+    monkeypatch.setattr(fit, "_MIN_PEOPLE_PER_PROCESS", 7)
     for nprocs in (1, 2, 8):
         assert run(study, "--permutations", 50, "--nprocs", nprocs, "--analysis-name", nprocs) == 0
         monkeypatch.setattr(cohort_matrices, "_SHARED_BYTES", 0)

@@ -1,95 +1,402 @@
-"""What a group analysis found, in plain sentences."""
+"""What a group analysis found, in sentences for the report and the terminal.
 
-from collections.abc import Mapping, Sequence
+`CohortFindings` has a cohort's part of the first screen, and `Findings` that of one comparison.
+"""
+
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any
 
 import pandas as pd
 
 from bids_app.measures import Measure
-from bids_app.reports.group.comparison import Comparison
 from bids_app.reports.group.methods import describe_durations
 from bids_app.reports.page import capitalised, counted, listed, number, probability
 from bids_app.stats.corrected import POWER
+from bids_app.store.analysis import Analysis, Check, CohortRecord, Comparison
 
-# MERGED: Sentences on the tests that have tables of their own, and on a replication.
+QUANTITIES = {
+    "knee1_hz": "first knee",
+    "knee2_hz": "second knee",
+    "cut1_hz": "first cut-off",
+    "cut2_hz": "second cut-off",
+    "exponent_ultralow": "ultralow exponent",
+    "exponent_low": "low exponent",
+    "exponent_high": "high exponent",
+}
 
 
-def count_units(rows: pd.DataFrame) -> str:
-    """Such as "3 of 59,700 edge tests and 1 of 135 network-pair tests", for units with any."""
-    totals = rows.groupby("unit", sort=False)[["significant", "tests"]].sum()
-    return listed(
-        [
-            f"{found:,} of {tests:,} {str(unit).replace(' ', '-')} tests"
-            for unit, found, tests in totals.itertuples()
-            if found
+def summarise_analysis(analysis: Analysis) -> list[str]:
+    """The report's first screen as paragraphs of text, which `group_findings.html` lays out."""
+    paragraphs = []
+    for cohort in (CohortFindings(analysis, record) for record in analysis.cohorts):
+        levels = [
+            "\n".join(
+                [
+                    f"{level.comparison.title}, {level.adjustment()}",
+                    *level.summary(),
+                    " ".join([f"{level.comparison.verdict}.", *level.caveats()]),
+                ]
+            )
+            for level in cohort.levels
         ]
+        texts = [*levels, *cohort.caveats(), *cohort.means(), cohort.omnibus(), *cohort.further()]
+        paragraphs += [f"In {cohort.record.title}: {text}" for text in texts if text]
+    return paragraphs
+
+
+@dataclass(frozen=True)
+class CohortFindings:
+    analysis: Analysis
+    record: CohortRecord
+
+    @cached_property
+    def levels(self) -> list["Findings"]:
+        return [Findings(each) for each in self.analysis.comparisons if each.cohort is self.record]
+
+    @cached_property
+    def against_zero(self) -> Comparison:
+        return Comparison(self.analysis, self.record, "")
+
+    @cached_property
+    def value_means(self) -> dict[Measure, str]:
+        """A sentence on each measure that is no matrix and is tested against zero."""
+        return {
+            measure: _count_value_tests(self.against_zero, measure, "differ from zero")
+            for measure in self.record.measures
+            if measure.against_zero and measure.kind != "matrix"
+        }
+
+    @property
+    def checks(self) -> list[Check]:
+        """Those that all its verdicts share."""
+        first = self.levels[0].comparison.verdict.checks if self.levels else ()
+        return [check for check in first if check.is_of_cohort]
+
+    def caveats(self) -> list[str]:
+        """With a single level, they stand beside its verdict instead."""
+        return _caveats(self.checks) if len(self.levels) > 1 else []
+
+    def means(self) -> list[str]:
+        return [*self.value_means.values(), *self._further_sentences("against_zero")]
+
+    def omnibus(self) -> str | None:
+        """In brief, what the F tests found, if there are any."""
+        if (corrected := self.record.omnibus) is None:
+            return None
+        start, rows = "The F test of all levels at once shows", self._further_tests
+        rows = rows[(rows["test"] == "omnibus") & (rows["significant"] > 0)]
+        if not (titles := [self.record.measure(name).title for name in rows["measure"].unique()]):
+            return f"{start} no effect on any measure."
+        effect = f"{start} an effect on {listed(titles)}"
+        if corrected.p < self.analysis.settings.alpha:
+            return f"{effect}."
+        return f"{effect}, which among {corrected.sets} sets of tests may be chance."
+
+    def further(self) -> list[str]:
+        """The counts of the F tests, and of each further pair of levels."""
+        return [*self._further_sentences("omnibus"), *self._further_sentences("pairs")]
+
+    @cached_property
+    def _further_tests(self) -> pd.DataFrame:
+        rows = self.analysis.tables.further_tests
+        return rows[(rows["task"] == self.record.task) & (rows["session"] == self.record.session)]
+
+    def _further_sentences(self, test: str) -> list[str]:
+        start = {
+            "omnibus": "The F test of all levels at once",
+            "pairs": "The test of {}",
+            "against_zero": "The test of the mean against zero",
+        }[test]
+        titles = {m.name: _title_with_n(self.against_zero, m) for m in self.record.measures}
+        rows, sentences = self._further_tests, []
+        for level, of_level in rows[rows["test"] == test].groupby("level"):
+            counts = [
+                f"for {titles[str(name)]} in {_count_units(of_measure)}"
+                for name, of_measure in of_level.groupby("measure", sort=False)
+                if of_measure["significant"].any()
+            ]
+            where = "; ".join(counts) or "for no measure"
+            sentences.append(f"{start.format(level)} is significant {where}.")
+        return sentences
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Sentences on one comparison."""
+
+    comparison: Comparison
+
+    def summary(self) -> list[str]:
+        """For the top of the page and the terminal: the effects first, then the rest in brief."""
+        of = self.comparison
+        measures = of.measures
+        tested = [m for m in measures if m.name in of.smallest_corrected]
+        sentences = [*map(self._briefly, of.with_effect), *self._spectrum(), *summarise_bands(of)]
+        if without := [m for m in tested if not of.has_effect(m)]:
+            titles = listed([_title_with_n(of, measure) for measure in without], "or")
+            sentence = f"No test shows an effect on {titles} at q < {of.alpha:g}."
+            if not sentences:
+                sentence += f" That does not show that there is none.{self._power(without[0])}"
+            sentences.append(sentence)
+        untested: dict[str, list[str]] = {}
+        for measure in (m for m in measures if m not in tested):
+            untested.setdefault(self._why_untested(measure), []).append(measure.title)
+        sentences += [
+            f"Not tested: {listed(titles)}, as {why}." for why, titles in untested.items()
+        ]
+        return _summarise_replication(of) + (sentences or ["No measure could be tested."])
+
+    @property
+    def checks(self) -> list[Check]:
+        """The cohort's are among them only if it has no other level."""
+        checks, is_alone = self.comparison.verdict.checks, len(self.comparison.cohort.levels) == 1
+        return [check for check in checks if is_alone or not check.is_of_cohort]
+
+    def caveats(self) -> list[str]:
+        return _caveats(self.checks)
+
+    def with_effect(self) -> list[str]:
+        return [_title_with_n(self.comparison, measure) for measure in self.comparison.with_effect]
+
+    def meaning(self) -> str:
+        """What a positive estimate says."""
+        of = self.comparison
+        if of.is_interaction:
+            return f"that {of.cohort.interactions[of.level]}"
+        if (reference := of.settings.reference) is None:
+            return f"rising with {of.level}"
+        return f"higher in {of.name} than in {of.settings.name_level(reference)}"
+
+    def adjustment(self) -> str:
+        """What the tests were adjusted for and what not, to follow the comparison's title."""
+        cohort, described = self.comparison.cohort, set(self.comparison.tables.table1["variable"])
+        absent = cohort.covariates_not_found
+        adjusted = ", ".join([*cohort.covariates, *cohort.moderated_changes])
+        unused = {
+            "Not found": [name for name in absent if name not in described],
+            "Known for too few people or visits": [name for name in absent if name in described],
+            "The same for everyone": cohort.constant_covariates,
+        }
+        sentences = [f"adjusted for {adjusted}." if adjusted else "not adjusted for anything."]
+        sentences += [
+            f"{why}, and so not adjusted for: {', '.join(names)}."
+            for why, names in unused.items()
+            if names
+        ]
+        if cohort.confounded_with_session:
+            sentences.append(
+                f"As {self.comparison.settings.contrast} changes with the session in nearly "
+                "everyone, its effect is also that of the session (time, order or practice)."
+            )
+        if self.comparison.is_interaction:
+            sentences.append(f"Positive means {self.meaning()}.")
+        return " ".join(sentences)
+
+    def in_full(self, measure: Measure) -> str:
+        """For the measure's own section."""
+        parts = [self._count(measure), self._survivors(measure), self._wider_tests(measure)]
+        parts += _describe_replication(self.comparison, measure)
+        if measure.feature == "trials":
+            durations = self.comparison.cohort.trial_durations
+            parts += describe_durations(durations, self.comparison.settings.contrast)
+        return " ".join(part for part in parts if part)
+
+    def _spectrum(self) -> list[str]:
+        tests = self.comparison.tables.spectrum_tests.to_dict("records")
+        significant = [
+            f"the {QUANTITIES[row['quantity']]} (d = {number(row['cohens_d'])})"
+            for row in tests
+            if row["q"] < self.comparison.alpha
+        ]
+        return [f"The spectrum shows an effect on {listed(significant)}."] if significant else []
+
+    def _why_untested(self, measure: Measure) -> str:
+        if reason := self.comparison.cohort.withheld.get(measure.name):
+            return reason
+        if measure.shaped_by_labels and self.comparison.cohort.n_in_training:
+            return "the model was trained on these people's labels"
+        return "too few people have a value"
+
+    def _briefly(self, measure: Measure) -> str:
+        summary = self.comparison.tables_of(measure).summary
+        if summary.empty or summary["significant"].any():
+            return self._count(measure)
+        wider = self._wider_tests(measure, only_significant=True)
+        title = capitalised(_title_with_n(self.comparison, measure))
+        return f"{title} shows an effect at no single edge. {wider}"
+
+    def _count(self, measure: Measure) -> str:
+        of, title = self.comparison, capitalised(_title_with_n(self.comparison, measure))
+        if measure.name not in of.smallest_corrected:
+            return f"{title} is not tested: {self._why_untested(measure)}."
+        if measure.kind != "matrix":
+            count = _count_value_tests(of, measure, "show an effect")
+            return f"{count} {self._strongest_value(measure)}" if of.has_effect(measure) else count
+        summary = of.tables_of(measure).summary
+        tested, significant = summary["tests"].sum(), summary["significant"].sum()
+        if not significant:
+            return (
+                f"{title} shows an effect at none of {counted(tested, 'edge')} at "
+                f"q < {of.alpha:g}. That does not show that there is none.{self._power(measure)}"
+            )
+        by_key = _by_key(summary.set_index("band")["significant"])
+        start = f"{title} shows an effect at {significant:,} of {counted(tested, 'edge')}"
+        if measure not in of.leading:
+            return f"{start} ({by_key})."
+        return (
+            f"{start} at q < {of.alpha:g} ({by_key}): {self._directions(summary)}. "
+            f"{self._strongest(measure)}"
+        )
+
+    def _directions(self, summary: pd.DataFrame) -> str:
+        up, down = summary["increases"].sum(), summary["decreases"].sum()
+        if self.comparison.is_interaction:
+            return f"{up:,} positive and {down:,} negative"
+        if self.comparison.settings.reference is None:
+            return f"{up:,} rising and {down:,} falling with {self.comparison.level}"
+        return f"{up:,} higher and {down:,} lower in {self.comparison.name}"
+
+    def _top(self, rows: pd.DataFrame) -> dict[Any, Any]:
+        """The significant row with the smallest p."""
+        return rows.loc[rows.loc[rows["q"] < self.comparison.alpha, "p"].idxmin()].to_dict()
+
+    def _strongest_value(self, measure: Measure) -> str:
+        top = self._top(self.comparison.tables_of(measure).parcels)
+        where = f" in {top['parcel']}" if top["parcel"] else ""
+        return f"The strongest is {top['band']}{where} ({self._size(top)})."
+
+    def _strongest(self, measure: Measure) -> str:
+        top = self._top(self.comparison.tables_of(measure).top_edges)
+        ends = "joins {} and {}" if measure.symmetric else "is in the row of {}, column of {}"
+        sentence = (
+            f"The strongest {ends.format(top['source'], top['target'])} "
+            f"({top['band']}: {self._size(top)})"
+        )
+        places = [top.get("source_anatomy", ""), top.get("target_anatomy", "")]
+        if all(places) and places != [top["source"], top["target"]]:
+            sentence += f", in {listed(list(dict.fromkeys(places)))}"
+        return f"{sentence}."
+
+    def _size(self, test: Mapping[str, Any]) -> str:
+        """With the test's own n where some people lack its value."""
+        size = f"d = {number(test['cohens_d'])}, q = {probability(test['q'])}"
+        if test["n"] < self.comparison.cohort.n_visits:
+            size += f", n = {test['n']:,.0f}{' visits' if self.comparison.settings.within else ''}"
+        return size
+
+    def _power(self, measure: Measure) -> str:
+        if (summary := self.comparison.tables_of(measure).summary).empty:
+            return ""
+        return (
+            f" For {measure.title}, this cohort had {POWER:.0%} power for a lone edge with d = "
+            f"{number(summary['detectable_d'].median())}."
+        )
+
+    def _survivors(self, measure: Measure) -> str:
+        if (survival := self.comparison.cutoff_survival(measure)) is None:
+            return ""
+        return (
+            "After adjusting for each person's cut-off frequencies, {:,} of the {:,} in the bands "
+            "remain significant.".format(*survival)
+        )
+
+    def _wider_tests(self, measure: Measure, only_significant: bool = False) -> str:
+        of, sentences = self.comparison, []
+        if measure.kind != "matrix":
+            return ""
+        tables = of.tables_of(measure)
+        counts = [
+            f"{significant:,} of {len(tests):,} {name} tests"
+            for name, tests in (("parcel", tables.parcels), ("network-pair", tables.networks))
+            if len(tests)
+            and ((significant := (tests["q"] < of.alpha).sum()) or not only_significant)
+        ]
+        if counts:
+            sentences.append(f"Pooled over edges, {listed(counts)} are significant.")
+        if measure not in of.leading or not of.settings.permutations:
+            return " ".join(sentences)
+        if surviving := of.tables_of(measure).summary["significant_fwe"].sum():
+            edges = counted(int(surviving), "edge")
+            sentences.append(f"Family-wise p is under {of.alpha:g} at {edges}.")
+        rows = of.tables_of(measure).components.to_dict("records")
+        if components := [row for row in rows if row["p"] < of.alpha]:
+            largest = max(components, key=lambda row: row["edges"])
+            sentences.append(
+                f"The network-based statistic finds {counted(len(components), 'component')}; the "
+                f"largest has {counted(largest['edges'], 'edge')} ({largest['band']}: "
+                f"{largest['direction']}, p = {probability(largest['p'])})."
+            )
+        elif not only_significant:
+            sentences.append(f"The network-based statistic finds nothing at p < {of.alpha:g}.")
+        return " ".join(sentences)
+
+
+def describe_bands(of: Comparison, measure: Measure) -> str:
+    """Nothing else in a report may say "frequency-specific"."""
+    extent = _extent_of_differences(of, measure)
+    match of.verdict.band_specificity[measure.name].evidence:
+        case "several":
+            return (
+                f"The effect on {measure.title} is frequency-specific, as it differs between two "
+                f"bands, {extent}."
+            )
+        case "lone":
+            return f"Two bands differ {extent}, which says nothing of the effect elsewhere."
+        case "weak":
+            return (
+                f"Two bands differ {extent}. Among all the sets of such tests, a difference "
+                "this weak may be chance."
+            )
+        case "no effect":
+            return (
+                f"Two bands differ {extent}. No band itself shows an effect in such a test, "
+                "so that may be chance."
+            )
+    return (
+        "No test shows that the effect differs between bands. A result in one band alone is "
+        "no evidence that it does."
     )
 
 
-def describe_omnibus(rows: pd.DataFrame, measures: Sequence[Measure], alpha: float) -> str | None:
-    """In brief, what the F tests found, if there are any."""
-    if (rows := rows[rows["test"] == "omnibus"]).empty:
-        return None
-    start, titles = "The F test of all levels at once shows", {m.name: m.title for m in measures}
-    found = [titles[name] for name in rows.loc[rows["significant"] > 0, "measure"].unique()]
-    if not found:
-        return f"{start} no effect on any measure."
-    apart = {(m.name, key) for m in measures for key in m.corrected_apart}
-    tests = rows[["measure", "band", "unit"]].itertuples(index=False)
-    sets = len({(name, (name, key) in apart and key, unit) for name, key, unit in tests})
-    if rows["q"].min() * sets < alpha:
-        return f"{start} an effect on {listed(found)}."
-    return f"{start} an effect on {listed(found)}, which among {sets} sets of tests may be chance."
+def summarise_bands(of: Comparison) -> list[str]:
+    """A sentence for the top of the page, if any difference is more than chance."""
+    parts = [
+        f"for {measure.title} {_extent_of_differences(of, measure)}"
+        for measure in of.with_effect
+        if of.verdict.band_specificity[measure.name].evidence in ("lone", "several")
+    ]
+    return [f"The effect differs between bands {'; '.join(parts)}."] if parts else []
 
 
-def describe_levels(rows: pd.DataFrame, titles: Mapping[str, str]) -> list[str]:
-    """A sentence for the F tests, for each further pair of levels, and for means against zero."""
-    starts = {
-        "omnibus": "The F test of all levels at once",
-        "pairs": "The test of {}",
-        "against_zero": "The test of the mean against zero",
-    }
-    sentences = []
-    for (test, level), own in rows[rows["test"].isin(starts)].groupby(["test", "level"]):
-        counts = [
-            f"for {titles[str(name)]} in {count_units(part)}"
-            for name, part in own.groupby("measure", sort=False)
-            if part["significant"].any()
-        ]
-        found = "; ".join(counts) or "for no measure"
-        sentences.append(f"{starts[str(test)].format(level)} is significant {found}.")
-    return sentences
+def _extent_of_differences(of: Comparison, measure: Measure) -> str:
+    specificity = of.verdict.band_specificity[measure.name]
+    rows = of.tables_of(measure).further_tests
+    rows = rows[rows["unit"].isin(specificity.units)]
+    if specificity.evidence != "lone":
+        return f"in {_count_units(rows)}"
+    place = rows[rows["significant"] > 0].iloc[0]
+    ends = " and ".join(filter(None, place[["source", "target"]]))
+    return f"at a single {place['unit']} ({ends})"
 
 
-def replicates(rows: pd.DataFrame, alpha: float) -> dict[str, bool]:
-    """By measure with findings in the other cohort, whether their score has an effect here."""
-    holds: dict[str, bool] = {}
-    for row in rows.to_dict("records"):
-        if row["edges"] and pd.notna(row["p"]):
-            agrees = row["p"] < alpha and row["cohens_d"] > 0
-            holds[row["measure"]] = holds.get(row["measure"], False) or agrees
-    return holds
-
-
-def summarise_replication(rows: pd.DataFrame, titles: Mapping[str, str], alpha: float) -> list[str]:
-    """`rows` are one level's of `replication.tsv`."""
-    holds = replicates(rows, alpha)
-    if len(rows) and not holds:
+def _summarise_replication(of: Comparison) -> list[str]:
+    holds = of.replicated
+    if of.verdict.is_replication and not holds:
         return ["The other cohort has no significant edge that can be tested here."]
     return [
-        f"Taken together, the other cohort's significant edges {verb} here for {listed(own)}."
+        f"Taken together, the other cohort's significant edges {verb} here for {listed(titles)}."
         for verb, wanted in (("hold", True), ("do not hold", False))
-        if (own := [titles[name] for name in holds if holds[name] == wanted])
+        if (titles := [of.cohort.measure(name).title for name in holds if holds[name] == wanted])
     ]
 
 
-def describe_replication(rows: pd.DataFrame, titles: Mapping[str, str]) -> list[str]:
-    """`rows` are one level's of `replication.tsv`."""
+def _describe_replication(of: Comparison, measure: Measure) -> list[str]:
     sentences = []
-    for row in rows.to_dict("records"):
+    for row in of.tables_of(measure).replication.to_dict("records"):
         start = (
-            f"{capitalised(titles[row['measure']])} ({row['band'].replace('+', ', ')}) against the "
+            f"{capitalised(measure.title)} ({row['band'].replace('+', ', ')}) against the "
             f"other cohort: the maps agree at r = {number(row['map_r'])}."
         )
         if not row["edges"]:
@@ -104,310 +411,57 @@ def describe_replication(rows: pd.DataFrame, titles: Mapping[str, str]) -> list[
     return sentences
 
 
-# MERGED: Whether an effect is frequency-specific, which needs both an effect and a difference in
-# MERGED: it.
-
-# By the `unit` of `further_tests.tsv`, the table of the contrast's own tests.
-_UNIT_TABLES = {"edge": "top_edges", "parcel": "parcels", "network pair": "networks"}
-
-
-@dataclass(frozen=True)
-class BandDifferences:
-    """What a measure's tests of differences between bands show.
-
-    Attributes
-    ----------
-    evidence
-        `none`: no test is significant. `no effect`: one is, but no band has an effect in that
-        kind of test. `weak`: none stays significant once it is corrected for the number of such
-        sets of tests. `lone`: one does, but all are of one edge, parcel or pair of networks.
-        `several` otherwise.
-    rows
-        The rows of `further_tests.tsv` that this rests on.
-    """
-
-    evidence: Literal["none", "no effect", "weak", "lone", "several"]
-    rows: pd.DataFrame
-
-    @property
-    def extent(self) -> str:
-        if self.evidence != "lone":
-            return f"in {count_units(self.rows)}"
-        place = self.rows[self.rows["significant"] > 0].iloc[0]
-        ends = " and ".join(filter(None, place[["source", "target"]]))
-        return f"at a single {place['unit']} ({ends})"
+def _caveats(checks: Iterable[Check]) -> list[str]:
+    """What the checks have to say beside the findings, the gravest first."""
+    shown = [check for check in checks if check.is_against or check.is_prominent]
+    shown.sort(key=lambda check: (check.status != "doubt", not check.is_against))
+    return [check.finding for check in shown]
 
 
-def band_differences(of: Comparison, measure: Measure) -> BandDifferences:
-    rows = of.rows("further_tests", measure)
-    if rows.empty or not rows["significant"].any():
-        return BandDifferences("none", rows)
-    rows = rows[rows.groupby("unit")["significant"].transform("any")]
-    units = []
-    for unit, table in _UNIT_TABLES.items():
-        tests = of.rows(table, measure)
-        in_bands = tests[~tests["band"].isin(measure.corrected_apart)]
-        if len(in_bands) and in_bands["q"].min() < of.alpha:
-            units.append(unit)
-    if not rows["unit"].isin(units).any():
-        return BandDifferences("no effect", rows)
-    rows = rows[rows["unit"].isin(units)]
-    sets = of.tables["further_tests"].groupby(["measure", "unit"]).ngroups * len(of.entry["Levels"])
-    if rows["q"].min() * sets >= of.alpha:
-        return BandDifferences("weak", rows)
-    found = rows[rows["significant"] > 0]
-    places = found[["unit", "source", "target"]].drop_duplicates()
-    is_lone = len(places) == 1 and found["significant"].max() == 1
-    return BandDifferences("lone" if is_lone else "several", rows)
-
-
-def summarise_bands(of: Comparison) -> list[str]:
-    """A sentence for the top of the page, if any difference is more than chance."""
+def _title_with_n(of: Comparison, measure: Measure) -> str:
+    """Such as "ALFF (n = 4 in autism and 4 in control)", where that is not the cohort's n."""
+    reference, groups = of.settings.reference, [""]
+    if of.level and reference is not None and not of.is_interaction:
+        groups = [of.level, reference]
+    keys_by_size: dict[str, list[str]] = {}
+    for key, sizes in of.cohort.sample_sizes.get(measure.name, {}).items():
+        if sizes[""]:
+            counts = (
+                f"{sizes[group]:,} in {of.settings.name_level(group)}"
+                if group
+                else f"{sizes['']:,}"
+                for group in groups
+            )
+            keys_by_size.setdefault(" and ".join(counts), []).append(key)
     parts = [
-        f"for {measure.title} {found.extent}"
-        for measure in of.with_effect
-        if (found := band_differences(of, measure)).evidence in ("lone", "several")
+        f"n = {size}" + ("" if len(keys) == len(measure.keys) else f" for {', '.join(keys)}")
+        for size, keys in keys_by_size.items()
     ]
-    return [f"The effect differs between bands {'; '.join(parts)}."] if parts else []
+    return f"{measure.title} ({'; '.join(parts)})" if parts else measure.title
 
 
-def describe_bands(of: Comparison, measure: Measure) -> str:
-    """Nothing else in a report may say "frequency-specific"."""
-    found = band_differences(of, measure)
-    match found.evidence:
-        case "several":
-            return (
-                f"The effect on {measure.title} is frequency-specific, as it differs between two "
-                f"bands, {found.extent}."
-            )
-        case "lone":
-            return f"Two bands differ {found.extent}, which says nothing of the effect elsewhere."
-        case "weak":
-            return (
-                f"Two bands differ {found.extent}. Among all the sets of such tests, a difference "
-                "this weak may be chance."
-            )
-        case "no effect":
-            return (
-                f"Two bands differ {found.extent}. No band itself shows an effect in such a test, "
-                "so that may be chance."
-            )
-    return (
-        "No test shows that the effect differs between bands. A result in one band alone is "
-        "no evidence that it does."
+def _count_units(rows: pd.DataFrame) -> str:
+    """Such as "3 of 59,700 edge tests and 1 of 135 network-pair tests", for units with any."""
+    totals = rows.groupby("unit", sort=False)[["significant", "tests"]].sum()
+    return listed(
+        [
+            f"{significant:,} of {tests:,} {str(unit).replace(' ', '-')} tests"
+            for unit, significant, tests in totals.itertuples()
+            if significant
+        ]
     )
 
 
-# MERGED: What a group analysis found, in plain sentences.
-
-QUANTITIES = {
-    "knee1_hz": "first knee",
-    "knee2_hz": "second knee",
-    "cut1_hz": "first cut-off",
-    "cut2_hz": "second cut-off",
-    "exponent_ultralow": "ultralow exponent",
-    "exponent_low": "low exponent",
-    "exponent_high": "high exponent",
-}
-
-
-@dataclass(frozen=True)
-class Findings:
-    of: Comparison
-
-    def summary(self) -> list[str]:
-        """For the top of the page and the terminal: the effects first, then the rest in brief."""
-        of = self.of
-        measures = of.leading + [m for m in of.measures if m not in of.leading]
-        tested = [m for m in measures if m.name in of.smallest_corrected]
-        found = [*map(self._briefly, of.with_effect), *self._spectrum(), *summarise_bands(of)]
-        if without := [m for m in tested if not of.has_effect(m)]:
-            titles = listed([*map(of.title_with_n, without)], "or")
-            sentence = f"No test shows an effect on {titles} at q < {of.alpha:g}."
-            if not found:
-                sentence += f" That does not show that there is none.{self._power(without[0])}"
-            found.append(sentence)
-        untested: dict[str, list[str]] = {}
-        for measure in (m for m in measures if m not in tested):
-            untested.setdefault(self._why_untested(measure), []).append(measure.title)
-        found += [f"Not tested: {listed(titles)}, as {why}." for why, titles in untested.items()]
-        replication = summarise_replication(of.tables["replication"], of.titles, of.alpha)
-        return replication + (found or ["No measure could be tested."])
-
-    def adjustment(self) -> str:
-        """What the tests were adjusted for and what not, to follow the comparison's title."""
-        entry, described = self.of.entry, set(self.of.tables["table1"]["variable"])
-        absent = entry["CovariatesNotFound"]
-        adjusted = ", ".join([*entry["Covariates"], *entry.get("ModeratedChanges", ())])
-        unused = {
-            "Not found": [name for name in absent if name not in described],
-            "Known for too few people or visits": [name for name in absent if name in described],
-            "The same for everyone": entry.get("ConstantCovariates"),
-        }
-        sentences = [f"adjusted for {adjusted}." if adjusted else "not adjusted for anything."]
-        sentences += [
-            f"{why}, and so not adjusted for: {', '.join(names)}."
-            for why, names in unused.items()
-            if names
-        ]
-        if entry.get("ConfoundedWithSession"):
-            sentences.append(
-                f"As {self.of.settings['contrast']} changes with the session in nearly everyone, "
-                "its effect is also that of the session (time, order or practice)."
-            )
-        if self.of.is_interaction:
-            sentences.append(f"Positive means {self.of.meaning}.")
-        return " ".join(sentences)
-
-    def in_full(self, measure: Measure) -> str:
-        """For the measure's own section."""
-        parts = [self._count(measure), self._survivors(measure), self._wider_tests(measure)]
-        parts += describe_replication(self.of.rows("replication", measure), self.of.titles)
-        if measure.feature == "trials":
-            durations = self.of.entry.get("TrialDurations", {})
-            parts += describe_durations(durations, self.of.settings["contrast"])
-        return " ".join(part for part in parts if part)
-
-    def _spectrum(self) -> list[str]:
-        tests = self.of.tables["spectrum_tests"].to_dict("records")
-        found = [
-            f"the {QUANTITIES[row['quantity']]} (d = {number(row['cohens_d'])})"
-            for row in tests
-            if row["q"] < self.of.alpha
-        ]
-        return [f"The spectrum shows an effect on {listed(found)}."] if found else []
-
-    def _why_untested(self, measure: Measure) -> str:
-        if reason := self.of.entry["Withheld"].get(measure.name):
-            return reason
-        if measure.shaped_by_labels and self.of.entry["SeenInTraining"]:
-            return "the model was trained on these people's labels"
-        return "too few people have a value"
-
-    def _briefly(self, measure: Measure) -> str:
-        summary = self.of.rows("summary", measure)
-        if summary.empty or summary["significant"].any():
-            return self._count(measure)
-        wider = self._wider_tests(measure, only_found=True)
-        title = capitalised(self.of.title_with_n(measure))
-        return f"{title} shows an effect at no single edge. {wider}"
-
-    def _count(self, measure: Measure) -> str:
-        of, title = self.of, capitalised(self.of.title_with_n(measure))
-        if measure.name not in of.smallest_corrected:
-            return f"{title} is not tested: {self._why_untested(measure)}."
-        if measure.kind != "matrix":
-            count = count_value_tests(of, measure, "show an effect")
-            return f"{count} {self._strongest_value(measure)}" if of.has_effect(measure) else count
-        summary = of.rows("summary", measure)
-        tested, found = summary["tests"].sum(), summary["significant"].sum()
-        if not found:
-            return (
-                f"{title} shows an effect at none of {counted(tested, 'edge')} at "
-                f"q < {of.alpha:g}. That does not show that there is none.{self._power(measure)}"
-            )
-        by_key = _by_key(summary.set_index("band")["significant"])
-        start = f"{title} shows an effect at {found:,} of {counted(tested, 'edge')}"
-        if measure not in of.leading:
-            return f"{start} ({by_key})."
-        return (
-            f"{start} at q < {of.alpha:g} ({by_key}): {self._directions(summary)}. "
-            f"{self._strongest(measure)}"
-        )
-
-    def _directions(self, summary: pd.DataFrame) -> str:
-        up, down = summary["increases"].sum(), summary["decreases"].sum()
-        if self.of.is_interaction:
-            return f"{up:,} positive and {down:,} negative"
-        if self.of.settings["reference"] is None:
-            return f"{up:,} rising and {down:,} falling with {self.of.level}"
-        return f"{up:,} higher and {down:,} lower in {self.of.name}"
-
-    def _top(self, table: str, measure: Measure) -> dict[Any, Any]:
-        """The significant row with the smallest p."""
-        rows = self.of.rows(table, measure)
-        return rows.loc[rows.loc[rows["q"] < self.of.alpha, "p"].idxmin()].to_dict()
-
-    def _strongest_value(self, measure: Measure) -> str:
-        top = self._top("parcels", measure)
-        where = f" in {top['parcel']}" if top["parcel"] else ""
-        return f"The strongest is {top['band']}{where} ({self._size(top)})."
-
-    def _strongest(self, measure: Measure) -> str:
-        top = self._top("top_edges", measure)
-        ends = "joins {} and {}" if measure.symmetric else "is in the row of {}, column of {}"
-        sentence = (
-            f"The strongest {ends.format(top['source'], top['target'])} "
-            f"({top['band']}: {self._size(top)})"
-        )
-        places = [top.get("source_anatomy", ""), top.get("target_anatomy", "")]
-        if all(places) and places != [top["source"], top["target"]]:
-            sentence += f", in {listed(list(dict.fromkeys(places)))}"
-        return f"{sentence}."
-
-    def _size(self, test: Mapping[str, Any]) -> str:
-        """With the test's own n where some people lack its value."""
-        size = f"d = {number(test['cohens_d'])}, q = {probability(test['q'])}"
-        if test["n"] < self.of.entry["Visits"]:
-            size += f", n = {test['n']:,.0f}{' visits' if self.of.settings['within'] else ''}"
-        return size
-
-    def _power(self, measure: Measure) -> str:
-        if (summary := self.of.rows("summary", measure)).empty:
-            return ""
-        return (
-            f" For {measure.title}, this cohort had {POWER:.0%} power for a lone edge with d = "
-            f"{number(summary['detectable_d'].median())}."
-        )
-
-    def _survivors(self, measure: Measure) -> str:
-        if (survival := self.of.cutoff_survival(measure)) is None:
-            return ""
-        return (
-            "After adjusting for each person's cut-off frequencies, {:,} of the {:,} in the bands "
-            "remain significant.".format(*survival)
-        )
-
-    def _wider_tests(self, measure: Measure, only_found: bool = False) -> str:
-        of, sentences = self.of, []
-        if measure.kind != "matrix":
-            return ""
-        counts = [
-            f"{found:,} of {len(rows):,} {name} tests"
-            for name, table in (("parcel", "parcels"), ("network-pair", "networks"))
-            if len(rows := of.rows(table, measure))
-            and ((found := (rows["q"] < of.alpha).sum()) or not only_found)
-        ]
-        if counts:
-            sentences.append(f"Pooled over edges, {listed(counts)} are significant.")
-        if measure not in of.leading or not of.settings["permutations"]:
-            return " ".join(sentences)
-        if surviving := of.rows("summary", measure)["significant_fwe"].sum():
-            edges = counted(int(surviving), "edge")
-            sentences.append(f"Family-wise p is under {of.alpha:g} at {edges}.")
-        rows = of.rows("components", measure).to_dict("records")
-        if components := [row for row in rows if row["p"] < of.alpha]:
-            largest = max(components, key=lambda row: row["edges"])
-            sentences.append(
-                f"The network-based statistic finds {counted(len(components), 'component')}; the "
-                f"largest has {counted(largest['edges'], 'edge')} ({largest['band']}: "
-                f"{largest['direction']}, p = {probability(largest['p'])})."
-            )
-        elif not only_found:
-            sentences.append(f"The network-based statistic finds nothing at p < {of.alpha:g}.")
-        return " ".join(sentences)
-
-
-def count_value_tests(of: Comparison, measure: Measure, verb: str) -> str:
+def _count_value_tests(of: Comparison, measure: Measure, verb: str) -> str:
     """A sentence on a measure's rows of `parcels.tsv`."""
-    title, tests = capitalised(of.title_with_n(measure)), of.rows("parcels", measure)
+    title, tests = capitalised(_title_with_n(of, measure)), of.tables_of(measure).parcels
     if tests.empty:
         return f"{title}: not tested, as too few people have a value."
-    found = (tests["q"] < of.alpha).groupby(tests["band"], sort=False).sum()
-    by_key = _by_key(found)
-    sentence = f"{title}: {found.sum():,} of {counted(len(tests), 'test')} {verb}"
+    significant = (tests["q"] < of.alpha).groupby(tests["band"], sort=False).sum()
+    by_key = _by_key(significant)
+    sentence = f"{title}: {significant.sum():,} of {counted(len(tests), 'test')} {verb}"
     sentence += f" ({by_key})." if by_key else "."
-    if absent := [key for key in measure.keys if key not in found]:
+    if absent := [key for key in measure.keys if key not in significant]:
         sentence += f" Too few people have a value for {listed(absent)}."
     return sentence
 

@@ -1,116 +1,16 @@
-"""The group level's methods paragraph, written from what an analysis did."""
+"""The methods paragraph of a group analysis: only what its record and tables show was done."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import pandas as pd
 
 from bids_app.group.forming import MAX_SESSION_INFLATION
-from bids_app.group.values import WITHOUT_GLOBAL_SIGNAL
 from bids_app.measures import Measure
 from bids_app.references import Methods, Reference, in_text
-from bids_app.reports.citation import write_citation
 from bids_app.reports.page import counted, listed
 from bids_app.stats import graphs, leverage, permutation, terms, variance
-from bids_app.store.group_folder import StoredAnalysis, entry_measures
-from bids_app.store.record import methods_from_json
-
-# MERGED: The part of the group level's methods on who was analysed, and on their values.
-
-_SCALES = {
-    "fisher_z": "Fisher's z",
-    "log_ratio": "a centred log-ratio, over the parcels that the groups share",
-    "relative": "a logarithm, less the run's overall level",
-}
-
-
-def describe_people(
-    settings: Mapping[str, Any], entries: Sequence[Mapping[str, Any]], groups: pd.DataFrame
-) -> Methods:
-    """`groups` is `cohort.tsv`, whose groups are of visits where sessions are compared."""
-    cohorts, missing = [], []
-    for entry in (entry for entry in entries if entry["People"]):
-        own = groups[(groups["task"] == entry["Task"]) & (groups["session"] == entry["Session"])]
-        sizes = ", ".join(f"{row.group}: {row.n}" for row in own.itertuples() if row.group)
-        people = counted(entry["People"], "person", "people")
-        if entry["Visits"] != entry["People"]:
-            people += f" with {counted(entry['Visits'], settings['within'] or 'session')} in all"
-        cohorts.append(f"{people}{f' ({sizes})' if sizes else ''} in {entry['Title']}")
-        where = f"In {entry['Title']}: " if len(entries) > 1 else ""
-        for measure in entry_measures(entry):
-            sizes = entry.get("SampleSizes", {}).get(measure.name, {})
-            missing += [f" {where}{s}" for s in describe_missing(measure, sizes, entry["People"])]
-        if truncated := entry.get("TruncatedParcels"):
-            missing.append(
-                f" {where}Parcels in which the field of view went with {settings['contrast']} "
-                f"were not tested ({len(truncated):,})."
-            )
-    return Methods(
-        f"Runs with a known mean framewise displacement over {settings['max_mean_fd']:g} mm, and "
-        f"people with under {settings['min_minutes']:g} minutes of data, were left out. The "
-        f"analysis took in {listed(cohorts)}.{''.join(missing)}"
-    )
-
-
-def describe_missing(
-    measure: Measure, sizes: Mapping[str, Mapping[str, int]], people: int
-) -> list[str]:
-    """Sentences on the keys that only some people have, from a measure's `SampleSizes`."""
-    keys_by_size: dict[int, list[str]] = {}
-    for key, by_group in sizes.items():
-        keys_by_size.setdefault(by_group[""], []).append(key)
-    return [
-        f"Only {size:,} of the {people:,} people contributed to {measure.title}"
-        + ("." if len(keys) == len(measure.keys) else f" ({', '.join(keys)}).")
-        for size, keys in keys_by_size.items()
-        if size
-    ]
-
-
-def describe_durations(durations: Mapping[str, Mapping[str, float]], contrast: str) -> list[str]:
-    """A sentence for each condition of a cohort's `TrialDurations`."""
-    sentences = []
-    for condition, by_group in durations.items():
-        means = listed([f"{seconds:.2f} s in {group}" for group, seconds in by_group.items()])
-        sentences.append(
-            f"The duration of '{condition}' trials goes with {contrast}"
-            f"{f' ({means})' if means else ''}, which alone can make betas differ."
-        )
-    return sentences
-
-
-def describe_characteristics(table: pd.DataFrame) -> Methods:
-    """From `table1.tsv`."""
-    if not (tests := [test for test in table["test"].unique() if test]):
-        return Methods("")
-    return Methods(
-        "The cohort's characteristics were each tested against the contrast, two-sided and "
-        f"without correcting for their number ({'; '.join(tests)})."
-    )
-
-
-def describe_values(settings: Mapping[str, Any], measures: Sequence[Measure]) -> Methods:
-    sentences = []
-    if any(measure.name == WITHOUT_GLOBAL_SIGNAL for measure in measures):
-        sentences.append(
-            "Band correlation was also computed without the global signal, by regressing out the "
-            "mean of the band's standardised parcel signals."
-        )
-    for scale, words in _SCALES.items():
-        if titles := [measure.title for measure in measures if measure.scale == scale]:
-            sentences.append(f"Values of {listed(titles)} were taken as {words}.")
-    if titles := [measure.title for measure in measures if measure.shaped_by_labels]:
-        sentences.append(
-            f"Values of {listed(titles)} counted only in people on whose label the model was not "
-            "trained."
-        )
-    session = "" if settings["pool_sessions"] else " and session"
-    sentences.append(f"Each person's runs of a task{session} were averaged by duration.")
-    return Methods(" ".join(sentences))
-
-
-# MERGED: The works that the group level's methods cite.
+from bids_app.store.analysis import WITHOUT_GLOBAL_SIGNAL, Analysis, AnalysisSettings, CohortRecord
 
 BELL = Reference(
     "Bell RM, McCaffrey DF",
@@ -175,8 +75,11 @@ ZALESKY = Reference(
 )
 
 
-# MERGED: The part of the group level's methods that depends on the study's design.
-
+_SCALES = {
+    "fisher_z": "Fisher's z",
+    "log_ratio": "a centred log-ratio, over the parcels that the groups share",
+    "relative": "a logarithm, less the run's overall level",
+}
 _FURTHER = {
     "omnibus": "An F test took all levels at once.",
     "pairs": "Each pair of levels was tested and corrected on its own.",
@@ -184,149 +87,54 @@ _FURTHER = {
     "each person's difference between two bands, corrected over the three pairs of bands.",
     "against_zero": "Each edge's mean correlation was tested against zero by a one-sample t-test.",
 }
+_SPECTRUM = Methods(
+    "The same model tested each knee, cut-off and spectral exponent that varied between "
+    "people, corrected together."
+)
+_ACCURACY = Methods(
+    "The scores of people whose label the model had not seen were rated against the contrast, "
+    "with 95% bootstrap intervals."
+)
+_GRAPHS = Methods(
+    f"Graph measures were taken on the strongest {graphs.DENSITY:.0%} of the edges of each "
+    "symmetrised mean matrix, kept connected by its maximum spanning tree: Louvain modularity "
+    f"({in_text(BLONDEL)}), and clustering and path length relative to "
+    f"{graphs.RANDOM_GRAPHS} random graphs with as many nodes and edges.",
+    (BLONDEL,),
+)
 
 
-def describe_adjustment(entries: Sequence[Mapping[str, Any]]) -> Methods:
-    """How the covariates entered the model of each tested cohort, naming it if they differ."""
-    texts = {entry["Title"]: " ".join(_adjustments(entry)) for entry in entries}
-    if len(set(texts.values())) == 1:
-        text = next(iter(texts.values()))
-    else:
-        text = " ".join(f"In {title}: {own}" for title, own in texts.items() if own)
-    has_splines = any("spline" in entry.get("Transforms", {}).values() for entry in entries)
-    return Methods(text, (HARRELL,) if has_splines else ())
-
-
-def _adjustments(entry: Mapping[str, Any]) -> Iterator[str]:
-    transforms = entry.get("Transforms", {})
-    if names := [name for name in transforms if transforms[name] == "spline"]:
-        percentiles = listed([f"{percentile}th" for percentile in terms.KNOT_PERCENTILES])
-        yield (
-            f"A natural cubic spline modelled {listed(names)}, with knots at the {percentiles} "
-            f"percentiles ({in_text(HARRELL)}), of the distinct values where ties required it."
-        )
-    if names := [name for name in transforms if transforms[name] == "log"]:
-        yield (
-            f"The logarithm of {listed(names)} was used, with a floor of "
-            f"{terms.MOTION_FLOOR_MM:g} mm."
-        )
-    if changes := entry.get("ModeratedChanges"):
-        yield (
-            f"In {listed(changes)}, the first variable was each person's mean, centred over "
-            "people, so that the change within people could differ with it."
-        )
-    if entry.get("ConfoundedWithSession"):
-        yield (
-            "The session was left out of the model, as it would have inflated the variance of the "
-            f"contrast over {MAX_SESSION_INFLATION}-fold, so the effect includes the session's."
-        )
-
-
-def describe_design(
-    settings: Mapping[str, Any], entries: Sequence[Mapping[str, Any]], further: pd.DataFrame
-) -> Methods:
-    """`entries` are those of the tested cohorts, and `further` is `further_tests.tsv`."""
-    sentences, references = [], []
-    if settings["exclude"]:
-        sentences.append("People or runs on a list of exclusions were left out.")
-    if settings["parcels"]:
-        sentences.append(f"Tests and their correction covered only {listed(settings['parcels'])}.")
-    if harmonised := [entry for entry in entries if entry.get("Harmonised")]:
-        sentences.append(
-            "The sites' means were removed from each band's values by the empirical Bayes method "
-            f"of ComBat ({in_text(JOHNSON)}), preserving the model's other terms, and the site "
-            "stayed in the model. Unlike in ComBat, values were not rescaled by each site's "
-            "variance of each value, which invalidates tests where sites are small."
-        )
-        if not all(entry["Clusters"] for entry in harmonised):
-            sentences.append(
-                "Instead, people were weighted by the inverse of one residual variance for each "
-                "site and band, pooled over the edges or parcels of any measure with "
-                f"{variance.MIN_POOLED_OUTCOMES} or more, and shrunk toward the variance of all "
-                f"sites with a prior of {variance.SITE_PRIOR_DF} degrees of freedom."
-            )
-        references.append(JOHNSON)
-    if any(any(entry["Meanings"].values()) for entry in entries):
-        sentences.append("The model of the interaction held both main effects.")
-    if within := settings["within"]:
-        sentences.append(
-            f"Each {within} of a person was a row, and the terms that change were taken less "
-            "that person's mean, so that only changes within people counted."
-        )
-    if any(entry["Clusters"] for entry in entries):
-        families = {entry["FamilyColumn"] for entry in entries} - {None}
-        sentences.append(
-            f"Standard errors were robust to clustering by {listed(sorted(families)) or 'person'}, "
-            "with the bias reduction and degrees of freedom of Bell and McCaffrey (2002)."
-        )
-        references.append(BELL)
-    sentences += [text for test, text in _FURTHER.items() if (further["test"] == test).any()]
-    if settings["replicate"]:
-        sentences.append(
-            "To replicate another cohort's findings, the same model tested each person's mean "
-            "over the edges that were significant there, each with the sign that it had there."
-        )
-    return Methods(" ".join(sentences), tuple(references))
-
-
-# MERGED: The group level's methods paragraph, written from what an analysis did.
-
-# What was done if the analysis has rows in this table.
-_BY_TABLE = {
-    "spectrum_tests": Methods(
-        "The same model tested each knee, cut-off and spectral exponent that varied between "
-        "people, corrected together."
-    ),
-    "prediction": Methods(
-        "The scores of people whose label the model had not seen were rated against the contrast, "
-        "with 95% bootstrap intervals."
-    ),
-    "graphs": Methods(
-        f"Graph measures were taken on the strongest {graphs.DENSITY:.0%} of the edges of each "
-        "symmetrised mean matrix, kept connected by its maximum spanning tree: Louvain modularity "
-        f"({in_text(BLONDEL)}), and clustering and path length relative to "
-        f"{graphs.RANDOM_GRAPHS} random graphs with as many nodes and edges.",
-        (BLONDEL,),
-    ),
-}
-
-Entries = Sequence[Mapping[str, Any]]
-
-
-def group_methods(analysis: StoredAnalysis) -> dict[str, Methods]:
-    """Write the analysis's `CITATION_FILES`, and return the paragraphs for `methods.html`."""
-    record = analysis.record
-    stored = {"Text": record["ParticipantMethods"], "Cited": record.get("ParticipantCited", ())}
-    paragraphs = {
-        "Participant level": methods_from_json(stored),
+def group_methods(analysis: Analysis) -> dict[str, Methods]:
+    """Both levels' paragraphs, by heading."""
+    return {
+        "Participant level": analysis.participant_methods,
         "Group level": describe_analysis(analysis),
     }
-    write_citation(analysis.folder, paragraphs)
-    return paragraphs
 
 
-def describe_analysis(analysis: StoredAnalysis) -> Methods:
-    """Only what the analysis's record and tables show to have been done."""
-    settings, entries = analysis.record["Settings"], analysis.record["Cohorts"]
-    tested, summary = [entry for entry in entries if entry["Levels"]], analysis.table("summary")
-    measures = list({m.name: m for entry in entries for m in entry_measures(entry)}.values())
+def describe_analysis(analysis: Analysis) -> Methods:
+    settings, cohorts, tables = analysis.settings, analysis.cohorts, analysis.tables
+    tested = [cohort for cohort in cohorts if cohort.levels]
+    measures = list({m.name: m for cohort in cohorts for m in cohort.measures}.values())
     parts = [
-        describe_people(settings, entries, analysis.table("cohort")),
-        describe_characteristics(analysis.table("table1")),
-        describe_values(settings, measures),
+        _describe_people(settings, cohorts, tables.cohort),
+        _describe_characteristics(tables.table1),
+        _describe_values(settings, measures),
     ]
     if tested:
-        compared = [m for m in measures if any(m.name not in e["Withheld"] for e in tested)]
+        compared = [m for m in measures if any(m.name not in c.withheld for c in tested)]
         parts += [
             _describe_model(settings, tested),
-            _describe_tests(settings, compared, summary, analysis.parcels().networks is not None),
-            *(_describe_withheld(entry, len(entries) > 1) for entry in tested),
+            _describe_tests(
+                settings, compared, tables.summary, analysis.parcels.networks is not None
+            ),
+            *(_describe_withheld(cohort, len(cohorts) > 1) for cohort in tested),
         ]
-        if settings["permutations"] and _all_of(tested, "LeadingMeasures"):
+        if settings.permutations and any(cohort.leading_measures for cohort in tested):
             parts.append(_describe_components(settings, tested, measures))
-    if conditions := entries[0]["Conditions"]:
+    if conditions := cohorts[0].conditions:
         parts.append(Methods(f"Only people with {listed(conditions)} were analysed."))
-    parts.append(describe_design(settings, tested, analysis.table("further_tests")))
+    parts.append(_describe_design(settings, tested, tables.further_tests))
     if against_zero := [measure.title for measure in measures if measure.against_zero]:
         text = (
             f"The mean {listed(against_zero)} was tested against zero by one-sample t-tests, "
@@ -334,24 +142,27 @@ def describe_analysis(analysis: StoredAnalysis) -> Methods:
             f"({in_text(BENJAMINI)})."
         )
         parts.append(Methods(text, (BENJAMINI,)))
-    parts += [step for table, step in _BY_TABLE.items() if len(analysis.table(table))]
+    steps = (
+        (tables.spectrum_tests, _SPECTRUM),
+        (tables.prediction, _ACCURACY),
+        (tables.graphs, _GRAPHS),
+    )
+    parts += [step for table, step in steps if len(table)]
     return Methods.joined(parts)
 
 
-def _describe_model(settings: Mapping[str, Any], tested: Entries) -> Methods:
-    reference = settings["reference"]
+def _describe_model(settings: AnalysisSettings, tested: Sequence[CohortRecord]) -> Methods:
+    reference = settings.reference
     adjusted = {}
-    for entry in tested:
-        names = [*entry["Covariates"], *entry.get("ModeratedChanges", ())]
-        adjusted[entry["Title"]] = (
-            f"adjusted for {listed(names)}" if names else "without covariates"
-        )
+    for cohort in tested:
+        names = [*cohort.covariates, *cohort.moderated_changes]
+        adjusted[cohort.title] = f"adjusted for {listed(names)}" if names else "without covariates"
     if len(set(adjusted.values())) == 1:
         how = next(iter(adjusted.values()))
     else:
         how = "; ".join(f"{words} in {title}" for title, words in adjusted.items())
-    contrast = settings["contrast"]
-    if any(any(entry["Meanings"].values()) for entry in tested):
+    contrast = settings.contrast or ""
+    if any(cohort.has_interaction for cohort in tested):
         contrast = f"the interaction {contrast}"
         if reference is not None:
             contrast += f" (reference: {reference})"
@@ -368,27 +179,29 @@ def _describe_model(settings: Mapping[str, Any], tested: Entries) -> Methods:
         f"{leverage.ORDINARY_KURTOSIS:g}, or were uneven and the values heavy-tailed, its degrees "
         "of freedom were reduced to allow for that leverage.",
     ]
-    if not settings["equal_variance"] and not all(entry["Clusters"] for entry in tested):
+    if not settings.equal_variance and not all(cohort.n_clusters for cohort in tested):
         sentences.append(
             "Where pooling variances would have understated that of the estimates by more than "
             f"{variance.MAX_UNDERSTATEMENT - 1:.0%}, people were weighted by the inverse of their "
             "group's or stratum's residual variance over edges."
         )
-    if gaps := _all_of(tested, "GoesWith"):
+    if imbalances := list(
+        dict.fromkeys(name for cohort in tested for name in cohort.scan_imbalances)
+    ):
         sentences.append(
-            f"As {settings['contrast']} went with {listed(gaps)}, the standard errors of what "
+            f"As {settings.contrast} went with {listed(imbalances)}, the standard errors of what "
             "this can shift were widened by the bias that it may leave."
         )
     return Methods(" ".join(filter(None, sentences)), adjustment.cited)
 
 
 def _describe_tests(
-    settings: Mapping[str, Any], measures: Sequence[Measure], summary: pd.DataFrame, networks: bool
+    settings: AnalysisSettings, measures: Sequence[Measure], summary: pd.DataFrame, networks: bool
 ) -> Methods:
     """`networks` is whether the parcels have any."""
     apart = [f"{m.title} ({key})" for m in measures for key in m.corrected_apart]
     directed = [m.title for m in measures if m.kind == "matrix" and not m.symmetric]
-    with_cutoffs = "survive_cuts" in summary and summary["survive_cuts"].notna().any()
+    with_cutoffs = summary["survive_cuts"].notna().any()
     return Methods(
         "Each pair of parcels was tested once"
         + (f", but in both directions for {listed(directed)}. " if directed else ". ")
@@ -401,19 +214,19 @@ def _describe_tests(
             else ""
         )
         + ". Two-sided p values were corrected for the false discovery rate at "
-        f"q < {settings['alpha']:g} ({in_text(BENJAMINI)}), for each measure and kind of test over "
+        f"q < {settings.alpha:g} ({in_text(BENJAMINI)}), for each measure and kind of test over "
         "all its bands or conditions together"
         + (f", but separately for {listed(apart)}." if apart else "."),
         (BENJAMINI,),
     )
 
 
-def _describe_withheld(entry: Mapping[str, Any], name_cohort: bool) -> Methods:
+def _describe_withheld(cohort: CohortRecord, name_cohort: bool) -> Methods:
     by_reason = defaultdict(list)
-    for measure in entry_measures(entry):
-        if reason := entry["Withheld"].get(measure.name):
+    for measure in cohort.measures:
+        if reason := cohort.withheld.get(measure.name):
             by_reason[reason].append(measure.title)
-    where = f" in {entry['Title']}" if name_cohort else ""
+    where = f" in {cohort.title}" if name_cohort else ""
     return Methods(
         " ".join(
             f"No test was made of {listed(titles)}{where}, as {reason}."
@@ -423,20 +236,20 @@ def _describe_withheld(entry: Mapping[str, Any], name_cohort: bool) -> Methods:
 
 
 def _describe_components(
-    settings: Mapping[str, Any], tested: Entries, measures: Sequence[Measure]
+    settings: AnalysisSettings, tested: Sequence[CohortRecord], measures: Sequence[Measure]
 ) -> Methods:
-    titles = [m.title for m in measures if m.name in _all_of(tested, "LeadingMeasures")]
-    strata = list(dict.fromkeys(e["PermutedWithin"] for e in tested if e["PermutedWithin"]))
-    count, seed, draws = settings["permutations"], settings["random_seed"], []
+    titles = [m.title for m in measures if any(m.name in c.leading_measures for c in tested)]
+    strata = list(dict.fromkeys(c.permuted_within for c in tested if c.permuted_within))
+    count, seed, draws = settings.permutations, settings.random_seed, []
     references = [ZALESKY]
-    if not all(entry["Clusters"] for entry in tested):
+    if not all(cohort.n_clusters for cohort in tested):
         within = f" within {' or '.join(strata)}" if strata else ""
         draws.append(
             f"{counted(count, 'permutation')} of residuals (Freedman and Lane, 1983; seed {seed})"
             + within
         )
         references.append(FREEDMAN)
-    if any(entry["Clusters"] for entry in tested):
+    if any(cohort.n_clusters for cohort in tested):
         draws.append(f"{counted(count, 'wild bootstrap draw')} by cluster (seed {seed})")
     return Methods(
         f"The network-based statistic (Zalesky et al., 2010) used {listed(titles)} edges at "
@@ -447,5 +260,168 @@ def _describe_components(
     )
 
 
-def _all_of(entries: Entries, key: str) -> list[str]:
-    return list(dict.fromkeys(item for entry in entries for item in entry[key]))
+def _describe_people(
+    settings: AnalysisSettings, cohorts: Sequence[CohortRecord], groups: pd.DataFrame
+) -> Methods:
+    """`groups` is `cohort.tsv`, whose groups are of visits where sessions are compared."""
+    samples, missing = [], []
+    for cohort in (cohort for cohort in cohorts if cohort.n_people):
+        rows = groups[(groups["task"] == cohort.task) & (groups["session"] == cohort.session)]
+        sizes = ", ".join(f"{row.group}: {row.n}" for row in rows.itertuples() if row.group)
+        people = counted(cohort.n_people, "person", "people")
+        if cohort.n_visits != cohort.n_people:
+            people += f" with {counted(cohort.n_visits, settings.within or 'session')} in all"
+        samples.append(f"{people}{f' ({sizes})' if sizes else ''} in {cohort.title}")
+        where = f"In {cohort.title}: " if len(cohorts) > 1 else ""
+        for measure in cohort.measures:
+            missing += [f" {where}{s}" for s in describe_missing(measure, cohort)]
+        if truncated := cohort.truncated_parcels:
+            missing.append(
+                f" {where}Parcels in which the field of view went with {settings.contrast} "
+                f"were not tested ({len(truncated):,})."
+            )
+    return Methods(
+        f"Runs with a known mean framewise displacement over {settings.max_mean_fd:g} mm, and "
+        f"people with under {settings.min_minutes:g} minutes of data, were left out. The "
+        f"analysis took in {listed(samples)}.{''.join(missing)}"
+    )
+
+
+def describe_missing(measure: Measure, cohort: CohortRecord) -> list[str]:
+    """Sentences on the keys that only some people have."""
+    keys_by_size: dict[int, list[str]] = {}
+    for key, by_group in cohort.sample_sizes.get(measure.name, {}).items():
+        keys_by_size.setdefault(by_group[""], []).append(key)
+    return [
+        f"Only {size:,} of the {cohort.n_people:,} people contributed to {measure.title}"
+        + ("." if len(keys) == len(measure.keys) else f" ({', '.join(keys)}).")
+        for size, keys in keys_by_size.items()
+        if size
+    ]
+
+
+def describe_durations(
+    durations: Mapping[str, Mapping[str, float]], contrast: str | None
+) -> list[str]:
+    """A sentence for each condition of a cohort's `trial_durations`."""
+    sentences = []
+    for condition, by_group in durations.items():
+        means = listed([f"{seconds:.2f} s in {group}" for group, seconds in by_group.items()])
+        sentences.append(
+            f"The duration of '{condition}' trials goes with {contrast}"
+            f"{f' ({means})' if means else ''}, which alone can make betas differ."
+        )
+    return sentences
+
+
+def _describe_characteristics(table: pd.DataFrame) -> Methods:
+    """From `table1.tsv`."""
+    if not (tests := [test for test in table["test"].unique() if test]):
+        return Methods("")
+    return Methods(
+        "The cohort's characteristics were each tested against the contrast, two-sided and "
+        f"without correcting for their number ({'; '.join(tests)})."
+    )
+
+
+def _describe_values(settings: AnalysisSettings, measures: Sequence[Measure]) -> Methods:
+    sentences = []
+    if any(measure.name == WITHOUT_GLOBAL_SIGNAL for measure in measures):
+        sentences.append(
+            "Band correlation was also computed without the global signal, by regressing out the "
+            "mean of the band's standardised parcel signals."
+        )
+    for scale, words in _SCALES.items():
+        if titles := [measure.title for measure in measures if measure.scale == scale]:
+            sentences.append(f"Values of {listed(titles)} were taken as {words}.")
+    if titles := [measure.title for measure in measures if measure.shaped_by_labels]:
+        sentences.append(
+            f"Values of {listed(titles)} counted only in people on whose label the model was not "
+            "trained."
+        )
+    session = "" if settings.pool_sessions else " and session"
+    sentences.append(f"Each person's runs of a task{session} were averaged by duration.")
+    return Methods(" ".join(sentences))
+
+
+def describe_adjustment(cohorts: Sequence[CohortRecord]) -> Methods:
+    """How the covariates entered the model of each tested cohort, naming it if they differ."""
+    texts = {cohort.title: " ".join(_adjustments(cohort)) for cohort in cohorts}
+    if len(set(texts.values())) == 1:
+        text = next(iter(texts.values()))
+    else:
+        text = " ".join(f"In {title}: {words}" for title, words in texts.items() if words)
+    has_splines = any("spline" in cohort.transforms.values() for cohort in cohorts)
+    return Methods(text, (HARRELL,) if has_splines else ())
+
+
+def _adjustments(cohort: CohortRecord) -> Iterator[str]:
+    transforms = cohort.transforms
+    if names := [name for name in transforms if transforms[name] == "spline"]:
+        percentiles = listed([f"{percentile}th" for percentile in terms.KNOT_PERCENTILES])
+        yield (
+            f"A natural cubic spline modelled {listed(names)}, with knots at the {percentiles} "
+            f"percentiles ({in_text(HARRELL)}), of the distinct values where ties required it."
+        )
+    if names := [name for name in transforms if transforms[name] == "log"]:
+        yield (
+            f"The logarithm of {listed(names)} was used, with a floor of "
+            f"{terms.MOTION_FLOOR_MM:g} mm."
+        )
+    if changes := cohort.moderated_changes:
+        yield (
+            f"In {listed(changes)}, the first variable was each person's mean, centred over "
+            "people, so that the change within people could differ with it."
+        )
+    if cohort.confounded_with_session:
+        yield (
+            "The session was left out of the model, as it would have inflated the variance of the "
+            f"contrast over {MAX_SESSION_INFLATION}-fold, so the effect includes the session's."
+        )
+
+
+def _describe_design(
+    settings: AnalysisSettings, cohorts: Sequence[CohortRecord], further: pd.DataFrame
+) -> Methods:
+    """`cohorts` are those of the tested cohorts, and `further` is `further_tests.tsv`."""
+    sentences, references = [], []
+    if settings.exclude:
+        sentences.append("People or runs on a list of exclusions were left out.")
+    if settings.parcels:
+        sentences.append(f"Tests and their correction covered only {listed(settings.parcels)}.")
+    if harmonised := [cohort for cohort in cohorts if cohort.harmonised]:
+        sentences.append(
+            "The sites' means were removed from each band's values by the empirical Bayes method "
+            f"of ComBat ({in_text(JOHNSON)}), preserving the model's other terms, and the site "
+            "stayed in the model. Unlike in ComBat, values were not rescaled by each site's "
+            "variance of each value, which invalidates tests where sites are small."
+        )
+        if not all(cohort.n_clusters for cohort in harmonised):
+            sentences.append(
+                "Instead, people were weighted by the inverse of one residual variance for each "
+                "site and band, pooled over the edges or parcels of any measure with "
+                f"{variance.MIN_POOLED_OUTCOMES} or more, and shrunk toward the variance of all "
+                f"sites with a prior of {variance.SITE_PRIOR_DF} degrees of freedom."
+            )
+        references.append(JOHNSON)
+    if any(cohort.has_interaction for cohort in cohorts):
+        sentences.append("The model of the interaction held both main effects.")
+    if within := settings.within:
+        sentences.append(
+            f"Each {within} of a person was a row, and the terms that change were taken less "
+            "that person's mean, so that only changes within people counted."
+        )
+    if any(cohort.n_clusters for cohort in cohorts):
+        families = {cohort.family_column for cohort in cohorts if cohort.family_column}
+        sentences.append(
+            f"Standard errors were robust to clustering by {listed(sorted(families)) or 'person'}, "
+            "with the bias reduction and degrees of freedom of Bell and McCaffrey (2002)."
+        )
+        references.append(BELL)
+    sentences += [text for test, text in _FURTHER.items() if (further["test"] == test).any()]
+    if settings.replicate:
+        sentences.append(
+            "To replicate another cohort's findings, the same model tested each person's mean "
+            "over the edges that were significant there, each with the sign that it had there."
+        )
+    return Methods(" ".join(sentences), tuple(references))

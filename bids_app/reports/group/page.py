@@ -1,250 +1,233 @@
-"""The group report, drawn from an analysis's stored tables and matrices."""
+"""The group report. It only shows an `Analysis`: no test or verdict is worked out here.
 
-from collections.abc import Iterable, Mapping
+The templates `group*.html` read the sections below, which pair results with their sentences.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from bids_app.group.selection import without_detail
-from bids_app.group.table_one import EVERYONE, GROUP
 from bids_app.measures import Measure
 from bids_app.reports.card import name_target
-from bids_app.reports.group.cohort_checks import Check, CohortChecks
-from bids_app.reports.group.comparison import Comparison, Tables, name_level, rows_of
+from bids_app.reports.citation import write_citation
+from bids_app.reports.figure import Figure
+from bids_app.reports.group import findings
 from bids_app.reports.group.figures import GroupFigures
-from bids_app.reports.group.findings import (
-    QUANTITIES,
-    Findings,
-    count_value_tests,
-    describe_bands,
-    describe_levels,
-    describe_omnibus,
-)
+from bids_app.reports.group.findings import CohortFindings, Findings
 from bids_app.reports.group.methods import group_methods
-from bids_app.reports.group.verdict import judge
 from bids_app.reports.page import write_page
 from bids_app.stats import agreement, permutation
 from bids_app.stats.edges import significant_by_parcel
-from bids_app.store.group_folder import ATLAS, REPORT, StoredAnalysis, entry_measures
+from bids_app.store.analysis import Analysis, CohortRecord, Comparison
+from bids_app.store.group_folder import EDGES, REPORT, StoredAnalysis
+from bids_app.store.group_tables import EVERYONE, GROUP, Tables, without_detail
 
-# MERGED: Which of a measure's tests a table of the group report holds, and which it leaves to a
-# MERGED: file.
+MAX_LISTED, NEAREST_MISSES = 100, 10
+# More groups than this would not fit across a page, and are left to `table1.tsv`.
+_MAX_GROUP_COLUMNS = 6
 
-MOST_SIGNIFICANT, NEAREST_MISSES = 100, 10
+FiguresBySlot = Mapping[str, Sequence[Figure]]
 
 
 @dataclass(frozen=True)
 class Listing:
-    """The strongest significant `rows`, and if that is all of them, the nearest misses.
+    """The strongest significant `rows` of a table, and if that is all of them, the nearest misses.
 
     `shown` of the `significant` among all `tests` are in the rows, and `file` has every one.
     Where some are not shown, `by_name` has each parcel's or network's significant tests.
     """
 
-    rows: list[dict[str, Any]]
+    rows: list[dict[Any, Any]]
     shown: int
     significant: int
     tests: int
     file: str
-    by_name: dict[str, int]
-
-
-def list_tests(of: Comparison, measure: Measure) -> dict[str, Listing | None]:
-    """Of `edges`, `parcels` and `networks`; None where there is no such test."""
-    return {
-        "edges": _list_edges(of, measure),
-        "parcels": _list_all(of.rows("parcels", measure), of.alpha, "parcels.tsv"),
-        "networks": _list_all(of.rows("networks", measure), of.alpha, "networks.tsv"),
-    }
-
-
-def _list_edges(of: Comparison, measure: Measure) -> Listing | None:
-    if (top := of.rows("top_edges", measure)).empty:
-        return None
-    significant, tests = of.rows("summary", measure)[["significant", "tests"]].sum()
-    rows, by_name = _choose(top, of.alpha, significant), {}
-    if significant > MOST_SIGNIFICANT:
-        counts = of.rows("edge_counts", measure)
-        by_name = counts.groupby("parcel")["significant"].sum().to_dict()
-    shown = min(significant, MOST_SIGNIFICANT)
-    return Listing(rows, shown, significant, tests, "edges.tsv.gz", by_name)
-
-
-def _list_all(tests: pd.DataFrame, alpha: float, file: str) -> Listing | None:
-    if tests.empty:
-        return None
-    found, by_name = tests[tests["q"] < alpha], {}
-    if len(found) > MOST_SIGNIFICANT and "parcel" in tests:
-        by_name = found["parcel"].value_counts().to_dict()
-    elif len(found) > MOST_SIGNIFICANT:
-        by_name = significant_by_parcel(found, alpha).set_index("parcel")["significant"].to_dict()
-    rows, shown = _choose(tests, alpha, len(found)), min(len(found), MOST_SIGNIFICANT)
-    return Listing(rows, shown, len(found), len(tests), file, by_name)
-
-
-def _choose(tests: pd.DataFrame, alpha: float, significant: int) -> list[dict[str, Any]]:
-    tests = tests.sort_values("p", kind="stable")
-    is_found = tests["q"] < alpha
-    rows = tests[is_found].head(MOST_SIGNIFICANT).to_dict("records")
-    if significant <= MOST_SIGNIFICANT:
-        rows += tests[~is_found].head(NEAREST_MISSES).to_dict("records")
-    return rows
-
-
-# MERGED: The group report, drawn from an analysis's stored tables and matrices.
-
-# More groups than this would not fit across a page, and are left to `table1.tsv`.
-_MOST_GROUP_COLUMNS = 6
-_TABLES = (
-    *("cohort", "table1", "spectra", "graphs", "agreement", "quality", "prediction", "summary"),
-    *("top_edges", "edge_counts", "parcels", "networks", "components", "spectrum_tests"),
-    *("further_tests", "replication"),
-)
-
-
-def write_group_report(analysis: StoredAnalysis) -> list[str]:
-    """Write the page and each of its figures, and return the findings that open it."""
-    record, settings = analysis.record, analysis.record["Settings"]
-    report = _Report(GroupFigures(analysis), settings)
-    tables = {name: analysis.table(name) for name in _TABLES}
-    people = analysis.table("participants")  # Only counts of these rows reach the page.
-    people["reason"] = without_detail(people["reason"])
-    cohorts = [report.cohort(entry, tables, people) for entry in record["Cohorts"]]
-    places = analysis.table(ATLAS.removesuffix(".tsv")).to_dict("records")
-    write_page(
-        analysis.folder / REPORT,
-        "group.html",
-        record=record,
-        settings=settings,
-        cohorts=cohorts,
-        places=dict(zip(analysis.parcels().names, places, strict=True)),
-        trained_for=name_target(record["Model"]),
-        without_runs=people.loc[people["runs"].isna(), "reason"].value_counts().to_dict(),
-        constants={"edge_p": permutation.EDGE_P, "splits": agreement.SPLITS},
-        methods=group_methods(analysis),
-        quantities=QUANTITIES,
-    )
-    return [f"In {c['entry']['Title']}: {text}" for c in cohorts for text in _opening(c)]
-
-
-def _opening(cohort: Mapping[str, Any]) -> list[str]:
-    """A cohort's part of the first screen as text, which `group_findings.html` lays out."""
-    levels = [
-        "\n".join(
-            [
-                f"{level['title']}, {level['adjustment']}",
-                *level["findings"],
-                " ".join([f"{level['verdict'].words}.", *level["caveats"]]),
-            ]
-        )
-        for level in cohort["levels"]
-    ]
-    omnibus = [cohort["omnibus"]] if cohort["omnibus"] else []
-    return [*levels, *cohort["caveats"], *cohort["mean_findings"], *omnibus, *cohort["further"]]
-
-
-def _caveats(checks: Iterable[Check]) -> list[str]:
-    """What the checks have to say beside the findings, the gravest first."""
-    shown = [check for check in checks if check.is_against or check.is_prominent]
-    shown.sort(key=lambda check: (check.standing != "doubt", not check.is_against))
-    return [check.finding for check in shown]
+    by_name: dict[Any, int]
 
 
 @dataclass(frozen=True)
-class _Report:
-    figures: GroupFigures
-    settings: Mapping[str, Any]
+class MeasureSection:
+    """A listing is None where the measure has no such test."""
 
-    def cohort(self, entry: dict[str, Any], tables: Tables, people: pd.DataFrame) -> dict[str, Any]:
-        keys, measures = {"task": entry["Task"], "session": entry["Session"]}, entry_measures(entry)
-        own = {name: rows_of(table, **keys) for name, table in tables.items()}
-        titles = {measure.name: measure.title for measure in measures}
-        keys.pop(self.settings["within"], None)
-        roster = rows_of(people, **keys).dropna(subset="runs")
-        checks = list(CohortChecks(own, entry, self.settings)) if entry["Levels"] else []
-        levels = [self._level(self._comparison(n, entry, own), checks) for n in entry["Levels"]]
-        named_first = [section["measure"] for level in levels for section in level["sections"]]
-        everyone, further = self._comparison("", entry, own), own["further_tests"]
-        against_zero = [
-            self._section(everyone, m)
-            | {"finding": count_value_tests(everyone, m, "differ from zero")}
-            for m in measures
-            if m.against_zero and m.kind != "matrix"
-        ]
-        titles_with_n = {measure.name: everyone.title_with_n(measure) for measure in measures}
-        is_mean = further["test"] == "against_zero"
-        view = {
-            "entry": entry,
-            "titles": titles,
-            "first_measure": next(iter(named_first + measures), None),
-            "checks": checks,
-            "omnibus": describe_omnibus(further, measures, everyone.alpha),
-            "further": describe_levels(further[~is_mean], titles_with_n),
-            "caveats": _caveats(checks) if len(levels) > 1 else [],
-            "mean_findings": [section["finding"] for section in against_zero]
-            + describe_levels(further[is_mean], titles_with_n),
-            "left_out": roster.loc[~roster["included"], "reason"].value_counts().to_dict(),
-            "fewer_runs": int((roster["included"] & roster["runs_left_out"].notna()).sum()),
-            "tables": _records(own, "table1", "graphs", "agreement", "quality", "prediction"),
-            "against_zero": against_zero,
-            "levels": levels,
-        }
-        if not entry["People"]:
-            return view
-        return view | {
-            "groups": self._group_columns(own["table1"]),
-            "spectra": rows_of(own["spectra"], by="cohort").set_index("quantity").to_dict("index"),
-            "figures": self.figures.of_cohort(entry),
-        }
-
-    def _group_columns(self, table: pd.DataFrame) -> dict[str, str]:
-        """The headings of Table 1, by column."""
-        columns = [c for c in table if str(c).startswith(GROUP) and table[c].notna().any()]
-        if len(columns) > _MOST_GROUP_COLUMNS:
-            columns = []
-        names = {str(c): name_level(str(c).removeprefix(GROUP), self.settings) for c in columns}
-        return {EVERYONE: "Everyone", **names}
-
-    def _comparison(self, level: str, entry: dict[str, Any], tables: Tables) -> Comparison:
-        own = {name: rows_of(t, level=level) if "level" in t else t for name, t in tables.items()}
-        return Comparison(level, own, entry_measures(entry), entry, self.settings)
-
-    def _level(self, of: Comparison, cohort_checks: list[Check]) -> dict[str, Any]:
-        findings, verdict = Findings(of), judge(of, cohort_checks)
-        is_alone = len(of.entry["Levels"]) == 1
-        tested = [m for m in of.measures if m.name in of.smallest_corrected]
-        tested.sort(key=lambda measure: (not of.has_effect(measure), measure not in of.leading))
-        sections = [
-            self._section(of, measure)
-            | {"finding": findings.in_full(measure), "bands": describe_bands(of, measure)}
-            for measure in tested
-        ]
-        return {
-            "name": of.name,
-            "title": of.title,
-            "findings": findings.summary(),
-            "adjustment": findings.adjustment(),
-            "with_effect": [*map(of.title_with_n, of.with_effect)],
-            "meaning": of.meaning,
-            "verdict": verdict,
-            "caveats": _caveats(verdict.checks + cohort_checks if is_alone else verdict.checks),
-            "is_drawn": self.figures.is_drawn(of.entry, of.level),
-            "tables": _records(of.tables, "summary", "spectrum_tests"),
-            "sections": sections,
-        }
-
-    def _section(self, of: Comparison, measure: Measure) -> dict[str, Any]:
-        """One measure's strongest tests, and its figures."""
-        tables = {n: of.rows(n, measure) for n in ("summary", "components", "further_tests")}
-        return {
-            "measure": measure,
-            "has_effect": of.has_effect(measure),
-            "tables": _records(tables, *tables),
-            "figures": self.figures.of_measure(of.entry, of.level, measure),
-            **list_tests(of, measure),
-        }
+    measure: Measure
+    has_effect: bool
+    finding: str
+    bands: str
+    tables: Tables
+    figures: FiguresBySlot
+    edges: Listing | None
+    parcels: Listing | None
+    networks: Listing | None
 
 
-def _records(tables: Tables, *names: str) -> dict[str, list[dict[str, Any]]]:
-    return {name: tables[name].to_dict("records") for name in names}
+@dataclass(frozen=True)
+class LevelSection:
+    comparison: Comparison
+    findings: Findings
+    is_drawn: bool
+    sections: list[MeasureSection]
+
+
+@dataclass(frozen=True)
+class CohortSection:
+    """Of the people who were left out, only counts reach the page.
+
+    Attributes
+    ----------
+    groups : the headings of Table 1, by column
+    left_out : people by reason
+    fewer_runs : people who stayed in without some of their runs
+    first_measure : the one that the first screen explains
+    """
+
+    record: CohortRecord
+    tables: Tables
+    findings: CohortFindings
+    levels: list[LevelSection]
+    against_zero: list[MeasureSection]
+    groups: dict[str, str]
+    spectra: dict[Any, Any]
+    left_out: dict[Any, int]
+    fewer_runs: int
+    first_measure: Measure | None
+    figures: FiguresBySlot
+
+
+def write_group_report(analysis: Analysis) -> None:
+    """Write the page, its figures and its methods text into the analysis's folder."""
+    assert analysis.folder
+    redraw_group_page(analysis)
+    write_citation(analysis.folder, group_methods(analysis))
+
+
+def redraw_group_page(analysis: Analysis) -> None:
+    """Write the page and no other file."""
+    assert analysis.folder
+    figures = GroupFigures(StoredAnalysis(analysis.folder))
+    people, model = analysis.tables.participants, analysis.model
+    target = model and {"Target": model.target, "PositiveLevel": model.positive_level}
+    write_page(
+        analysis.folder / REPORT,
+        "group.html",
+        analysis=analysis,
+        settings=analysis.settings,
+        cohorts=[_cohort_section(analysis, cohort, figures) for cohort in analysis.cohorts],
+        places=analysis.atlas.to_dict("index"),
+        trained_for=name_target(target),
+        without_runs=_count_reasons(people[people["runs"].isna()]),
+        constants={"edge_p": permutation.EDGE_P, "splits": agreement.SPLITS},
+        methods=group_methods(analysis),
+        quantities=findings.QUANTITIES,
+        rows_of=lambda table: table.to_dict("records"),
+    )
+
+
+def _entry(cohort: CohortRecord) -> Any:
+    from bids_app.store.analysis_json import _to_json
+
+    return _to_json(cohort)
+
+
+def _cohort_section(
+    analysis: Analysis, cohort: CohortRecord, figures: GroupFigures
+) -> CohortSection:
+    opening = CohortFindings(analysis, cohort)
+    everyone, roster = opening.against_zero, analysis.tables.participants.dropna(subset="runs")
+    for key, value in (("task", cohort.task), ("session", cohort.session)):
+        if key != analysis.settings.within:
+            roster = roster[roster[key] == value]
+    levels = [_level_section(level, figures) for level in opening.levels]
+    named_first = [section.measure for level in levels for section in level.sections]
+    spectra = everyone.tables.spectra
+    return CohortSection(
+        record=cohort,
+        tables=everyone.tables,
+        findings=opening,
+        levels=levels,
+        against_zero=[
+            _measure_section(everyone, measure, finding, "", figures)
+            for measure, finding in opening.value_means.items()
+        ],
+        groups=_group_headings(everyone),
+        spectra=spectra[spectra["by"] == "cohort"].set_index("quantity").to_dict("index"),
+        left_out=_count_reasons(roster[~roster["included"]]),
+        fewer_runs=int((roster["included"] & roster["runs_left_out"].notna()).sum()),
+        first_measure=next(iter([*named_first, *cohort.measures]), None),
+        figures=figures.of_cohort(_entry(cohort)) if cohort.n_people else {},
+    )
+
+
+def _level_section(level: Findings, figures: GroupFigures) -> LevelSection:
+    of = level.comparison
+    tested = [measure for measure in of.cohort.measures if measure.name in of.smallest_corrected]
+    tested.sort(key=lambda measure: (not of.has_effect(measure), measure not in of.leading))
+    sections = [
+        _measure_section(of, m, level.in_full(m), findings.describe_bands(of, m), figures)
+        for m in tested
+    ]
+    return LevelSection(of, level, figures.is_drawn(_entry(of.cohort), of.level), sections)
+
+
+def _measure_section(
+    of: Comparison, measure: Measure, finding: str, bands: str, figures: GroupFigures
+) -> MeasureSection:
+    tables = of.tables_of(measure)
+    return MeasureSection(
+        measure,
+        of.has_effect(measure),
+        finding,
+        bands,
+        tables,
+        figures.of_measure(_entry(of.cohort), of.level, measure),
+        _list_edges(tables, of.alpha),
+        _list_tests(tables.parcels, of.alpha, "parcels.tsv"),
+        _list_tests(tables.networks, of.alpha, "networks.tsv"),
+    )
+
+
+def _group_headings(of: Comparison) -> dict[str, str]:
+    table = of.tables.table1
+    columns = [
+        name for name in table.columns if name.startswith(GROUP) and table[name].notna().any()
+    ]
+    shown: Iterable[str] = columns if len(columns) <= _MAX_GROUP_COLUMNS else ()
+    names = {column: of.settings.name_level(column.removeprefix(GROUP)) for column in shown}
+    return {EVERYONE: "Everyone", **names}
+
+
+def _count_reasons(participants: pd.DataFrame) -> dict[Any, int]:
+    return without_detail(participants["reason"]).value_counts().to_dict()
+
+
+def _list_edges(tables: Tables, alpha: float) -> Listing | None:
+    if tables.top_edges.empty:
+        return None
+    significant, tests = tables.summary[["significant", "tests"]].sum()
+    rows, by_name = _strongest_rows(tables.top_edges, alpha, significant), {}
+    if significant > MAX_LISTED:
+        by_name = tables.edge_counts.groupby("parcel")["significant"].sum().to_dict()
+    return Listing(rows, min(significant, MAX_LISTED), significant, tests, EDGES, by_name)
+
+
+def _list_tests(tests: pd.DataFrame, alpha: float, file: str) -> Listing | None:
+    if tests.empty:
+        return None
+    significant, by_name = tests[tests["q"] < alpha], {}
+    if len(significant) > MAX_LISTED and "parcel" in tests:
+        by_name = significant["parcel"].value_counts().to_dict()
+    elif len(significant) > MAX_LISTED:
+        counts = significant_by_parcel(significant, alpha)
+        by_name = counts.set_index("parcel")["significant"].to_dict()
+    rows, count = _strongest_rows(tests, alpha, len(significant)), len(significant)
+    return Listing(rows, min(count, MAX_LISTED), count, len(tests), file, by_name)
+
+
+def _strongest_rows(tests: pd.DataFrame, alpha: float, significant: int) -> list[dict[Any, Any]]:
+    tests = tests.sort_values("p", kind="stable")
+    is_significant = tests["q"] < alpha
+    rows = tests[is_significant].head(MAX_LISTED).to_dict("records")
+    if significant <= MAX_LISTED:
+        rows += tests[~is_significant].head(NEAREST_MISSES).to_dict("records")
+    return rows

@@ -12,11 +12,10 @@ from bids_app.atlases.anatomy import packaged_atlas
 from bids_app.atlases.catalogue import load_atlas
 from bids_app.measures import Measure
 from bids_app.reports.drawings.canvas import INK
-from bids_app.reports.group.page import write_group_report
 from bids_app.reports.page import DOWN, UP
-from bids_app.store.group_folder import StoredAnalysis
 from tests.builders import contents, mbbn, read_tsv, write_tsv
 from tests.cohorts import Study, make_matrices, make_parcels, make_people
+from tests.group.studies import write_report
 
 SIZE = Measure("size", "parcels", ("all",), "size", "How large.", feature="regional")
 MARKUP = ("</text><script>x</script>", "$a^2$ & b", " ]]> ")
@@ -161,7 +160,7 @@ def test_every_file_is_linked_small_without_ids_and_the_same_again(planted):
     for svg in before.values():
         assert len(svg) < 200_000
         assert not re.search(rb"sub-|73000\d\d", re.sub(rb'base64,[^"]*', b"", svg))
-    write_group_report(StoredAnalysis(planted))
+    write_report(planted)
     assert contents(planted / "figures") == before
 
 

@@ -3,28 +3,33 @@
 import html
 import json
 import re
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
 
+from bids_app.features.correlation import CORRELATION
 from bids_app.measures import Measure
-from bids_app.reports.group.figures import GroupFigures
-from bids_app.reports.group.page import write_group_report
-from bids_app.store.group_folder import StoredAnalysis
+from bids_app.reports.group.findings import (
+    Findings,
+    describe_bands,
+    summarise_analysis,
+    summarise_bands,
+)
+from bids_app.store.analysis_json import read_analysis
+from bids_app.store.group_tables import Tables
 from tests.cohorts import make_people
-from tests.group.studies import PARCELS, build, pair, result, run
+from tests.group.comparisons import comparison, with_smallest_q
+from tests.group.studies import PARCELS, build, no_figures, pair, result, run  # noqa: F401
 from tests.reports.citations import read_citation
 
 SIZES = Measure("size", "parcels", ("go", "stop"), "size", "", against_zero=True)
 LINKS = Measure("links", "matrix", ("all",), "links", "")
 
 
-@pytest.fixture(autouse=True)
-def no_figures(monkeypatch):
-    monkeypatch.setattr(GroupFigures, "of_cohort", lambda *_: {})
-    monkeypatch.setattr(GroupFigures, "of_measure", lambda *_: {})
+pytestmark = pytest.mark.usefixtures("no_figures")
 
 
 def planted(person):
@@ -32,15 +37,15 @@ def planted(person):
 
 
 def analyse(study, *flags):
-    """The cohort's entry in the record, the first screen's text, and the terminal's lines."""
+    """The cohort's record, the first screen's text, and the terminal's lines."""
     assert run(study, *flags) == 0
     (folder,) = study.output.glob("group/[!.]*")
-    analysis = StoredAnalysis(folder)
-    lines = "\n".join(write_group_report(analysis)).replace("In task rest: ", "").splitlines()
+    analysis = read_analysis(folder)
+    lines = "\n".join(summarise_analysis(analysis)).replace("In task rest: ", "").splitlines()
     page = (folder / "report.html").read_text()
     answer = re.search(r'<section class="answer">.*?</section>', page, re.DOTALL)[0]
     text = " ".join(html.unescape(re.sub("<[^>]*>", "", answer)).split())
-    return analysis.record["Cohorts"][0], text, lines
+    return analysis.cohort(), text, lines
 
 
 def with_cutoffs(folder, people, cutoffs):
@@ -61,10 +66,10 @@ def test_cutoffs_that_follow_the_contrast_are_named_and_not_adjusted_away(tmp_pa
     cutoffs = np.random.default_rng(0).normal([0.05, 0.11], noise, (30, 2))
     cutoffs[:, 0] += 0.01 * is_autistic
     study = with_cutoffs(tmp_path, people, cutoffs)
-    entry, text, _ = analyse(study, "--covariates")
+    record, text, _ = analyse(study, "--covariates")
     truth = sm.OLS(1.0 * is_autistic, np.c_[np.ones(30), cutoffs.round(5)[:, : 1 + (noise > 0)]])
-    assert entry["UnadjustedCutOffs"] == pytest.approx(
-        {"Explained": truth.fit().rsquared, "FollowContrast": True}
+    assert asdict(record.unadjusted_cutoffs) == pytest.approx(
+        {"explained": truth.fit().rsquared, "follow_contrast": True}
     )
     assert result(study, "summary.tsv")["survive_cuts"].isna().all()
     assert "The cut-offs follow diagnosis" in text
@@ -74,15 +79,17 @@ def test_cutoffs_that_would_cost_a_small_cohort_its_power_are_not_held_against_i
     """Four people a group, whose cut-offs are the same in both: 6 degrees of freedom, or 4."""
     cutoffs = np.random.default_rng(0).normal([0.05, 0.11], 0.005, (4, 2)).repeat(2, axis=0)
     study = with_cutoffs(tmp_path, make_people(8), cutoffs)
-    entry, text, _ = analyse(study, "--covariates")
-    assert entry["UnadjustedCutOffs"] == pytest.approx({"Explained": 0, "FollowContrast": False})
+    record, text, _ = analyse(study, "--covariates")
+    assert asdict(record.unadjusted_cutoffs) == pytest.approx(
+        {"explained": 0, "follow_contrast": False}
+    )
     assert "the bands keep" not in text and "cut-offs follow" not in text
 
 
 def test_fixed_cutoffs_are_neither_checked_nor_tested(tmp_path):
     study = with_cutoffs(tmp_path, make_people(), np.tile([0.05, 0.11], (30, 1)))
-    entry, text, _ = analyse(study)
-    assert entry["FixedCutOffs"] and "(over 0.110 Hz), for everyone" in text
+    record, text, _ = analyse(study)
+    assert record.fixed_cutoffs and "(over 0.110 Hz), for everyone" in text
     assert result(study, "summary.tsv")["survive_cuts"].isna().all()
     assert not result(study, "spectrum_tests.tsv")["quantity"].str.startswith("cut").any()
     assert "further covariates" not in read_citation(study.output / "group/diagnosis")
@@ -106,9 +113,9 @@ def partial_study(tmp_path_factory):
 
 
 def test_a_measure_that_few_people_have_is_given_with_its_own_n(partial_study, capsys):
-    entry, text, _ = analyse(partial_study, "--covariates", "site", "age", "--overwrite")
+    record, text, _ = analyse(partial_study, "--covariates", "site", "age", "--overwrite")
     few = {"": 8, "control": 4, "autism": 4}
-    assert entry["SampleSizes"] == {"size": {"stop": few}, "links": {"all": few}}
+    assert record.sample_sizes == {"size": {"stop": few}, "links": {"all": few}}
     assert "Links (n = 4 in autism and 4 in control) shows an effect" in text
     assert "Size (n = 4 in autism and 4 in control for stop): " in text
     assert "Size (n = 8 for stop): " in text
@@ -119,8 +126,8 @@ def test_a_measure_that_few_people_have_is_given_with_its_own_n(partial_study, c
 
 
 def test_the_terminal_gives_the_first_screen_without_constant_covariates(partial_study):
-    entry, text, lines = analyse(partial_study, "--covariates", "site", "age", "--overwrite")
-    assert (entry["Covariates"], entry["PermutedWithin"]) == (["age"], None)
+    record, text, lines = analyse(partial_study, "--covariates", "site", "age", "--overwrite")
+    assert (record.covariates, record.permuted_within) == (("age",), None)
     assert lines[0].endswith("for age. The same for everyone, and so not adjusted for: site.")
     for label in ("Findings ", "Whether to believe it: ", "Everyone's mean against zero. "):
         text = text.replace(label, "")
@@ -138,3 +145,48 @@ def test_motion_that_few_people_have_does_not_pass_its_check(tmp_path):
     _, text, _ = analyse(build(tmp_path, people, planted)[0])
     assert "Known for too few people or visits, and so not adjusted for: mean_fd." in text
     assert "Head motion is not known for each person." in text
+
+
+def test_the_first_screen_has_the_verdict_with_its_caveats_and_the_bands(tmp_path):
+    people = make_people(24)
+    people["mean_fd"] = people["mean_fd"] / 4 + 0.1 * (people["diagnosis"] == "autism")
+    study, _ = build(tmp_path, people, planted)
+    _, text, _ = analyse(study, "--covariates")
+    verdict = "Doubtful: the effect may have another cause."
+    assert f"Whether to believe it: {verdict} The groups differ in head motion" in text
+    assert "There was no replication in an independent cohort." in text
+    assert re.search(r"ultralow .under 0.05\d Hz., low .0.05\d to 0.1\d\d Hz", text)
+
+
+def test_several_levels_lead_with_the_f_test_and_each_has_a_verdict(tmp_path):
+    study, _ = build(tmp_path, make_people(24))
+    _, text, _ = analyse(study, "--contrast", "site", "--reference", "north", "--alpha", 0.00001)
+    assert text.startswith("Findings The F test of all levels at once shows no effect")
+    assert text.count("Whether to believe it: No effect is shown.") == 2
+
+
+def test_the_headline_says_when_the_effect_is_also_that_of_the_session():
+    of = comparison(Tables(), moderated_changes=["site:session"], confounded_with_session=True)
+    text = Findings(of).adjustment()
+    assert text.startswith("adjusted for site:session. As drug changes with the session")
+    assert "its effect is also that of the session" in text
+
+
+@pytest.mark.parametrize(
+    ("edge_q", "differing", "q", "words"),
+    [
+        (0, 0, 0.5, "No test shows that the effect differs"),
+        (0, 1, 0.001, "at a single edge (a and b), which says nothing"),
+        (0, 5, 0.04, "this weak may be chance"),
+        (0.5, 2, 0.001, "so that may be chance"),
+        (0, 5, 0.001, "frequency-specific, as it differs between two bands, in 5 of 20,010 edge"),
+    ],
+)
+def test_only_several_strong_differences_are_called_frequency_specific(edge_q, differing, q, words):
+    of = with_smallest_q([edge_q, 1], differing, q)
+    sentence = describe_bands(of, CORRELATION)
+    assert words in sentence
+    assert ("frequency-specific" in sentence) == ("frequency-specific" in words)
+    extent = {1: "at a single edge (a and b)", 5: "in 5 of 20,010 edge tests"}.get(differing)
+    headline = f"The effect differs between bands for correlation {extent}."
+    assert summarise_bands(of) == [headline] * (edge_q == 0 and q == 0.001)

@@ -1,108 +1,85 @@
-"""What in a cohort's make-up speaks for or against its findings, mostly from Table 1."""
+"""The verdict's checks of a cohort's make-up: confounds, attrition and size, from Table 1."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any
 
-from bids_app.group.screening import MOTION
-from bids_app.group.table_one import EVERYONE, GROUP, LEFT_OUT
 from bids_app.inputs.people.names import role_of
-from bids_app.reports.group.comparison import Tables, name_level
 from bids_app.reports.page import capitalised, counted, listed, number, probability
-from bids_app.store.acquisition import SETTINGS
+from bids_app.store.acquisition import MOTION, SETTINGS
+from bids_app.store.analysis import AnalysisSettings, Check, CohortRecord
+from bids_app.store.group_tables import EVERYONE, GROUP, LEFT_OUT, Tables
 
 SMALL_GROUP = 10
 HEAD_MOTION = "Motion"
 # The level of Table 1's tests. It does not follow `--alpha`, which a cautious user lowers.
 _IMBALANCE_P = 0.05
 # Those left out are mostly of a group if it has this share of them, at twice the others' rate.
-_MOSTLY, _FEWEST_LEFT_OUT = 2 / 3, 5
-_MOST_NAMED_GROUPS = 4
+_MOSTLY, _MIN_LEFT_OUT = 2 / 3, 5
+_MAX_NAMED_GROUPS = 4
 
 Row = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Check:
-    """`finding` is one sentence, and `advice` what follows from it.
-
-    A `reservation` belongs in the paper. A `doubt` is another explanation of the effect. Both
-    stand beside the findings, as does a note that `is_prominent`.
-    """
-
-    name: str
-    standing: Literal["passed", "note", "reservation", "doubt"]
-    finding: str
-    advice: str = ""
-    is_prominent: bool = False
-
-    @property
-    def is_against(self) -> bool:
-        return self.standing in ("reservation", "doubt")
-
-
-def name_statistic(row: Row) -> str:
-    """Such as "t = 3.9, p = 1.0e-04", from a row of `table1.tsv`."""
-    p = f"p = {probability(row['p'])}" if row["p"] > 1e-300 else "p < 1e-300"
-    symbol = row["test"].split()[-1]
-    value = number(row["statistic"], 2 if symbol == "r" else 1)
-    return p if value == "n/a" else f"{symbol} = {value}, {p}"
-
-
-@dataclass(frozen=True)
 class CohortChecks:
-    """`tables` hold the rows of one cohort that has a test, and `entry` is its record."""
+    """Iterates over the checks of one `cohort` that has a test. `tables` hold its rows."""
 
     tables: Tables
-    entry: Mapping[str, Any]
-    settings: Mapping[str, Any]
+    cohort: CohortRecord
+    settings: AnalysisSettings
 
     def __iter__(self) -> Iterator[Check]:
-        for check in (self._session, self._motion, self._left_out, self._size, self._others):
-            yield from check()
-        yield from self._scans()
+        if self.tables.table1.empty:
+            finding = "The groups were not compared in head motion, age, sex or site."
+            advice = "This analysis has no Table 1. Run it again with this release."
+            checks = [Check("Table 1", "reservation", finding, advice)]
+        else:
+            checks = [*self._session(), *self._motion(), *self._left_out(), *self._size()]
+            checks += [*self._demographics(), *self._scans()]
+        return (replace(check, is_of_cohort=True) for check in checks)
+
+    @property
+    def contrast(self) -> str:
+        return self.settings.contrast or ""
 
     def _rows(self, variable: str) -> list[Row]:
-        table = self.tables["table1"]
+        table = self.tables.table1
         return table[table["variable"] == variable].to_dict("records")
 
     def _imbalance(self, variable: str) -> Row | None:
         """The contrast's own test; failing that, one of a factor of the interaction."""
-        found = [row for row in self._rows(variable) if row["p"] < _IMBALANCE_P]
-        return min(found, key=lambda row: row["against"] != self.settings["contrast"], default=None)
+        imbalanced = [row for row in self._rows(variable) if row["p"] < _IMBALANCE_P]
+        return min(imbalanced, key=lambda row: row["against"] != self.contrast, default=None)
 
     def _is_adjusted(self, role: str) -> bool:
-        return role in map(role_of, self.entry.get("CovariateVariables", self.entry["Covariates"]))
+        return role in map(role_of, self.cohort.covariate_variables)
 
     def _has_groups(self) -> bool:
-        return self.settings["reference"] is not None and not any(self.entry["Meanings"].values())
+        return self.settings.reference is not None and not self.cohort.has_interaction
 
     def _goes_with(self, what: str, row: Row) -> str:
         if not self._has_groups():
             return f"{capitalised(what)} goes with {row['against']}"
-        return f"The {'visits' if self.settings['within'] else 'groups'} differ in {what}"
+        return f"The {'visits' if self.settings.within else 'groups'} differ in {what}"
 
     def _session(self) -> Iterator[Check]:
-        if self.entry.get("ConfoundedWithSession"):
-            finding = (
-                f"The effect of {self.settings['contrast']} cannot be told from the session's."
-            )
+        if self.cohort.confounded_with_session:
+            finding = f"The effect of {self.contrast} cannot be told from the session's."
             advice = (
                 "Only a design in which they vary apart, such as a crossover, can separate them."
             )
             yield Check("Session", "reservation", finding, advice)
 
     def _motion(self) -> Iterator[Check]:
-        if MOTION in map(role_of, self.settings["contrast"].split(":")):
+        if MOTION in map(role_of, self.contrast.split(":")):
             return
         name, is_adjusted = HEAD_MOTION, self._is_adjusted(MOTION)
         if not (rows := self._rows(MOTION)):
             advice = "It is neither checked nor adjusted for. Add a column mean_fd to the table."
             yield Check(name, "reservation", "Head motion is not known.", advice)
         elif row := self._imbalance(MOTION):
-            finding = (
-                f"{self._goes_with('head motion', row)} ({self._means()}{name_statistic(row)})."
-            )
+            finding = f"{self._goes_with('head motion', row)} ({self._means()}{_format_test(row)})."
             if is_adjusted:
                 advice = (
                     "The tests adjust for mean displacement, which is only a summary of "
@@ -112,27 +89,27 @@ class CohortChecks:
                 yield Check(name, "reservation", finding, advice)
             else:
                 advice = "The tests do not adjust for it. Add mean_fd to the covariates."
-                is_tested = row["against"] == self.settings["contrast"]
+                is_tested = row["against"] == self.contrast
                 yield Check(name, "doubt" if is_tested else "reservation", finding, advice)
-        elif MOTION in self.entry["CovariatesNotFound"] or not any(row["test"] for row in rows):
-            unit = "visit" if self.settings["within"] else "person"
+        elif MOTION in self.cohort.covariates_not_found or not any(row["test"] for row in rows):
+            unit = "visit" if self.settings.within else "person"
             finding = f"Head motion is not known for each {unit}."
             advice = f"So it cannot be ruled out. Give the table a mean_fd for each {unit}."
             yield Check(name, "reservation", finding, advice)
-        elif row := next((r for r in rows if r["against"] == self.settings["contrast"]), None):
+        elif row := next((r for r in rows if r["against"] == self.contrast), None):
             start = f"Head motion does not clearly go with {row['against']}"
-            finding = f"{start} ({self._means()}{name_statistic(row)})."
+            finding = f"{start} ({self._means()}{_format_test(row)})."
             advice = (
                 "The tests adjust for it." if is_adjusted else "The tests do not adjust for it."
             )
             yield Check(name, "passed", finding, advice)
 
     def _means(self) -> str:
-        groups = self.tables["cohort"].iloc[:0:-1]  # The first row is everyone's.
-        if not self._has_groups() or len(groups) > _MOST_NAMED_GROUPS:
+        groups = self.tables.cohort.iloc[:0:-1]  # The first row is everyone's.
+        if not self._has_groups() or len(groups) > _MAX_NAMED_GROUPS:
             return ""
         means = [
-            f"{number(mean, 3)} mm in {name_level(group, self.settings)}"
+            f"{number(mean, 3)} mm in {self.settings.name_level(group)}"
             for group, mean in zip(groups["group"], groups[f"{MOTION}_mean"], strict=True)
         ]
         return f"{listed(means)}; "
@@ -147,16 +124,16 @@ class CohortChecks:
         lost = {column: _leading_count(cell) for column, cell in cells.items()}
         total, test = _leading_count(row[EVERYONE]), ""
         if row["test"]:
-            test = f" ({name_statistic(row)})"
+            test = f" ({_format_test(row)})"
         advice = "Those who remain may not be typical. Report this with the result."
         if lost:
             kept = {column: int(self._rows("people")[0][column]) for column in lost}
             most = max(lost, key=lambda column: lost[column] / (lost[column] + kept[column]))
             others = sum(lost.values()) - lost[most], sum(kept.values()) - kept[most]
-            is_mostly = lost[most] >= _MOSTLY * total and total >= _FEWEST_LEFT_OUT
+            is_mostly = lost[most] >= _MOSTLY * total and total >= _MIN_LEFT_OUT
             is_mostly &= lost[most] * others[1] >= 2 * others[0] * kept[most]
             if is_mostly or row["p"] < _IMBALANCE_P:
-                level = name_level(most.removeprefix(GROUP), self.settings)
+                level = self.settings.name_level(most.removeprefix(GROUP))
                 finding = f"Of the {total:,} people left out, {lost[most]:,} are in the {level}"
                 yield Check(name, "reservation", f"{finding} group{test}.", advice)
                 return
@@ -183,14 +160,14 @@ class CohortChecks:
             advice = "Little but a very large effect can be seen, and a few people can make one."
             yield Check("Size", "reservation", finding, advice)
 
-    def _others(self) -> Iterator[Check]:
+    def _demographics(self) -> Iterator[Check]:
         """Within people, what never changes cannot bias a change, and age goes with the session."""
-        roles = () if self.settings["within"] else ("age", "sex", "site")
+        roles = () if self.settings.within else ("age", "sex", "site")
         for role in roles:
             row = self._imbalance(role)
-            if row is None or row["against"] != self.settings["contrast"]:
+            if row is None or row["against"] != self.contrast:
                 continue
-            finding = f"{self._goes_with(role, row)} ({name_statistic(row)})."
+            finding = f"{self._goes_with(role, row)} ({_format_test(row)})."
             if self._is_adjusted(role):
                 yield Check(role.capitalize(), "note", finding, "The tests adjust for it.")
             else:
@@ -198,29 +175,37 @@ class CohortChecks:
                 yield Check(role.capitalize(), "doubt", finding, advice)
 
     def _scans(self) -> Iterator[Check]:
-        name, contrast = "Scans", self.settings["contrast"]
+        name, contrast = "Scans", self.contrast
         for setting, title in SETTINGS.items():  # Table 1 has only those that are adjusted for.
             if row := self._imbalance(setting):
-                finding = f"{self._goes_with(title, row)} ({name_statistic(row)})."
+                finding = f"{self._goes_with(title, row)} ({_format_test(row)})."
                 yield Check(name, "note", finding, "The tests adjust for it.")
-        if truncated := self.entry.get("TruncatedParcels"):
+        if truncated := self.cohort.truncated_parcels:
             finding = (
                 f"The field of view goes with {contrast} in {counted(len(truncated), 'parcel')}, "
                 "where nothing is tested."
             )
             advice = f"Their means would be of different voxels: {', '.join(truncated)}."
             yield Check("Field of view", "note", finding, advice, is_prominent=True)
-        if goes_with := self.entry["GoesWith"]:
+        if imbalances := self.cohort.scan_imbalances:
             advice = (
                 "The tests allow for the small bias that this may leave, or are withheld. A "
                 "model's score does not allow for it."
             )
-            verb = "go" if len(goes_with) > 1 else "goes"
-            finding = f"{capitalised(listed(goes_with))} {verb} with {contrast}."
+            verb = "go" if len(imbalances) > 1 else "goes"
+            finding = f"{capitalised(listed(imbalances))} {verb} with {contrast}."
             yield Check(name, "reservation", finding, advice)
         elif not truncated:
             finding = f"The runs' length, censoring and coverage do not clearly go with {contrast}."
             yield Check(name, "passed", finding)
+
+
+def _format_test(row: Row) -> str:
+    """Such as "t = 3.9, p = 1.0e-04", from a row of `table1.tsv`."""
+    p = f"p = {probability(row['p'])}" if row["p"] > 1e-300 else "p < 1e-300"
+    symbol = row["test"].split()[-1]
+    value = number(row["statistic"], 2 if symbol == "r" else 1)
+    return p if value == "n/a" else f"{symbol} = {value}, {p}"
 
 
 def _leading_count(cell: str) -> int:

@@ -1,17 +1,30 @@
-"""Whether to believe what one comparison found: the checks of its results, and a verdict."""
+"""The verdict on each comparison: whether its findings are more than chance, and survive checks.
+
+Each measure's edges, parcels, networks and components are corrected as sets of their own. The last
+correction, over all these sets, is made here. Sensitivity checks of the results follow, and
+`cohort_checks` adds those of the cohort's make-up. The gravest status decides the outcome.
+"""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
-from bids_app.reports.group.cohort_checks import HEAD_MOTION, Check
-from bids_app.reports.group.comparison import Comparison
-from bids_app.reports.group.findings import replicates
+from bids_app.group.cohort_checks import HEAD_MOTION, CohortChecks
+from bids_app.measures import Measure
 from bids_app.reports.group.methods import describe_durations
 from bids_app.reports.page import counted, listed, number, probability
 from bids_app.signals.run import BANDS
+from bids_app.store.analysis import (
+    Analysis,
+    BandSpecificity,
+    Check,
+    CohortRecord,
+    Comparison,
+    CorrectedP,
+    Outcome,
+    Verdict,
+)
 
 _WEAK_AGREEMENT = 0.1
 _MOTION_LIKE = 0.5
@@ -24,63 +37,117 @@ _FEW_DF, _MANY_PEOPLE = 0.3, 30
 _MOST_PEOPLE = 0.8
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """`checks` are the comparison's own. `words` also weigh those of its cohort."""
+def with_verdicts(analysis: Analysis) -> Analysis:
+    """The analysis with a verdict on each comparison, unless it has them already."""
+    if analysis.verdicts:
+        return analysis
+    cohorts, verdicts = [], []
+    for cohort in analysis.cohorts:
+        cohorts.append(replace(cohort, omnibus=_omnibus(analysis, cohort)))
+        comparisons = [each for each in analysis.comparisons if each.cohort is cohort]
+        if comparisons:
+            checks = list(CohortChecks(comparisons[0].tables, cohort, analysis.settings))
+            verdicts += [judge(comparison, checks) for comparison in comparisons]
+    return replace(analysis, cohorts=tuple(cohorts), verdicts=tuple(verdicts))
 
-    words: str
-    checks: list[Check]
-    is_wary: bool
 
-
-def judge(of: Comparison, cohort_checks: Sequence[Check]) -> Verdict:
-    by_title = [(of.titles[name], own) for name, own in of.smallest_corrected.items()]
-    if len(spectrum := of.tables["spectrum_tests"]):
+def judge(of: Comparison, cohort_checks: Sequence[Check] = ()) -> Verdict:
+    """The verdict holds the comparison's checks, and after them the cohort's."""
+    measures = {measure.name: measure for measure in of.cohort.measures}
+    by_title = [(measures[name].title, p) for name, p in of.smallest_corrected.items()]
+    if len(spectrum := of.tables.spectrum_tests):
         by_title.append(("the spectrum", [spectrum["q"].min()]))
+    smallest = [p for _, of_measure in by_title for p in of_measure]
     checks = [*_durations(of), *_leverage(of), *_replication(of)]
-    if not by_title:
-        return Verdict("Nothing could be tested", checks, True)
-    if min(min(own) for _, own in by_title) >= of.alpha:
-        where = " by this cohort alone" if len(of.tables["replication"]) else ""
-        return Verdict(f"No effect is shown{where}", checks, False)
-    chance = list(_chance(of, by_title))
-    if motion := next((check for check in cohort_checks if check.name == HEAD_MOTION), None):
-        checks += [*_motion_map(_keys_with_edges(of), motion), *_edges_and_motion(of)]
-    checks = [*chance, *_missing_values(of), *_cutoffs(of), *_halves(of), *checks]
-    if not replicates(of.tables["replication"], of.alpha):
-        finding = "There was no replication in an independent cohort."
-        advice = "With new data, --replicate tests these findings there."
-        checks.append(Check("Replication", "note", finding, advice, is_prominent=True))
-    standings = {check.standing for check in (*checks, *cohort_checks)}
-    if chance[0].is_against:
-        return Verdict("What was found may be chance", checks, True)
-    if "doubt" in standings:
-        return Verdict("Doubtful: the effect may have another cause", checks, True)
-    if "reservation" in standings:
-        return Verdict("More than chance, but with reservations", checks, True)
-    return Verdict("More than chance, and no check fails", checks, False)
+    outcome: Outcome = "no effect" if smallest else "untested"
+    # Every other level has as many sets of tests.
+    sets = len(smallest) * len(of.cohort.levels)
+    strongest = _bonferroni(min(smallest), sets) if smallest else None
+    if strongest and min(smallest) < of.alpha:
+        if motion := next((check for check in cohort_checks if check.name == HEAD_MOTION), None):
+            checks += [*_motion_map(of, motion), *_edges_and_motion(of)]
+        chance = _chance(of, strongest, by_title)
+        checks = [*chance, *_missing_values(of), *_cutoffs(of), *_half_cohorts(of), *checks]
+        if not of.replicated:
+            finding = "There was no replication in an independent cohort."
+            advice = "With new data, --replicate tests these findings there."
+            checks.append(Check("Replication", "note", finding, advice, is_prominent=True))
+        outcome = "chance" if strongest.p >= of.alpha else _gravest([*checks, *cohort_checks])
+    return Verdict(
+        of.cohort.task,
+        of.cohort.session,
+        of.level,
+        outcome,
+        (*checks, *cohort_checks),
+        strongest,
+        {name: _band_specificity(of, measures[name]) for name in of.smallest_corrected},
+        is_replication=not of.tables.replication.empty,
+    )
 
 
-def _chance(of: Comparison, by_title: Sequence[tuple[str, list[float]]]) -> Iterator[Check]:
-    """Bonferroni over the sets of tests, each of which has a chance of alpha to find something.
+def _gravest(checks: Sequence[Check]) -> Outcome:
+    statuses = {check.status for check in checks}
+    if "doubt" in statuses:
+        return "doubtful"
+    return "reservations" if "reservation" in statuses else "supported"
 
-    `by_title` has the smallest corrected p of each of a measure's sets. Every other level has as
-    many sets.
-    """
-    sets = sum(len(own) for _, own in by_title) * len(of.entry["Levels"])
-    overall = min(1.0, min(min(own) for _, own in by_title) * sets)
+
+def _bonferroni(smallest: float, sets: int) -> CorrectedP:
+    """Each set of tests has a chance of alpha to find something."""
+    return CorrectedP(min(1.0, float(smallest) * sets), sets)
+
+
+def _omnibus(analysis: Analysis, cohort: CohortRecord) -> CorrectedP | None:
+    rows = analysis.tables.further_tests
+    rows = rows[(rows["task"] == cohort.task) & (rows["session"] == cohort.session)]
+    if (rows := rows[rows["test"] == "omnibus"]).empty:
+        return None
+    apart = {(measure.name, key) for measure in cohort.measures for key in measure.corrected_apart}
+    tests = rows[["measure", "band", "unit"]].itertuples(index=False)
+    sets = {(name, (name, key) in apart and key, unit) for name, key, unit in tests}
+    return _bonferroni(rows["q"].min(), len(sets))
+
+
+def _band_specificity(of: Comparison, measure: Measure) -> BandSpecificity:
+    """To be frequency-specific, an effect must both exist in a band and differ between bands."""
+    rows = of.tables_of(measure).further_tests
+    if not (differing := tuple(rows.loc[rows["significant"] > 0, "unit"].unique())):
+        return BandSpecificity("none")
+    units = tuple(
+        unit
+        for unit, tests in of.tests_by_unit(measure).items()
+        if unit in differing
+        and (tests.loc[~tests["band"].isin(measure.corrected_apart), "q"] < of.alpha).any()
+    )
+    if not units:
+        return BandSpecificity("no effect", differing)
+    rows = rows[rows["unit"].isin(units)]
+    sets = of.tables.further_tests.groupby(["measure", "unit"]).ngroups * len(of.cohort.levels)
+    if _bonferroni(rows["q"].min(), sets).p >= of.alpha:
+        return BandSpecificity("weak", units)
+    significant = rows[rows["significant"] > 0]
+    places = significant[["unit", "source", "target"]].drop_duplicates()
+    is_lone = len(places) == 1 and significant["significant"].max() == 1
+    return BandSpecificity("lone" if is_lone else "several", units)
+
+
+def _chance(
+    of: Comparison, strongest: CorrectedP, by_title: Sequence[tuple[str, list[float]]]
+) -> Iterator[Check]:
+    """`by_title` has the smallest corrected p of each of a measure's sets."""
+    sets = strongest.sets
     corrected = (
         f"Each measure's edges, parcels and networks are corrected apart, which gives {sets} sets "
         "of tests. Corrected for them all (Bonferroni), the strongest has "
-        f"p = {probability(overall)}."
+        f"p = {probability(strongest.p)}."
     )
-    if overall >= of.alpha:
+    if strongest.p >= of.alpha:
         finding = f"With {sets} sets of tests, a result this weak often appears without any effect."
         yield Check("Chance", "reservation", finding, corrected)
         return
     finding = "The strongest result is too strong for chance."
     yield Check("Chance", "passed", finding, f"{corrected} Weaker ones may still be false.")
-    if weak := [title for title, own in by_title if of.alpha / sets <= min(own) < of.alpha]:
+    if weak := [title for title, p in by_title if of.alpha / sets <= min(p) < of.alpha]:
         finding = f"What was found for {listed(weak)} is weak enough to be chance."
         advice = f"It does not stay significant when corrected for all {sets} sets of tests."
         yield Check("Weaker results", "note", finding, advice, is_prominent=True)
@@ -88,9 +155,9 @@ def _chance(of: Comparison, by_title: Sequence[tuple[str, list[float]]]) -> Iter
 
 def _missing_values(of: Comparison) -> Iterator[Check]:
     """Of the measures with an effect in a key that many people lack."""
-    people, few = of.entry["People"], []
+    people, few = of.cohort.n_people, []
     for measure in of.with_effect:
-        sizes = of.entry.get("SampleSizes", {}).get(measure.name, {})
+        sizes = of.cohort.sample_sizes.get(measure.name, {})
         having = [sizes[key][""] for key in of.keys_with_effect(measure) & sizes.keys()]
         if having and min(having) < _MOST_PEOPLE * people:
             few.append(f"on {measure.title} rests on only {min(having):,} of the {people:,} people")
@@ -103,17 +170,12 @@ def _missing_values(of: Comparison) -> Iterator[Check]:
         )
 
 
-def _keys_with_edges(of: Comparison) -> pd.DataFrame:
-    """The rows of `summary.tsv` that have a significant edge."""
-    summary = of.tables["summary"]
-    return summary[summary["significant"] > 0] if len(summary) else summary
-
-
-def _motion_map(found: pd.DataFrame, motion: Check) -> Iterator[Check]:
+def _motion_map(of: Comparison, motion: Check) -> Iterator[Check]:
     """Both maps come from one model, so in few people their errors alone can make them alike."""
-    if found.empty or found["motion_map_r"].isna().all():
+    summary = of.tables.summary
+    if (r := summary.loc[summary["significant"] > 0, "motion_map_r"].dropna()).empty:
         return
-    name, likeness = "Pattern of motion", found["motion_map_r"].abs().max()
+    name, likeness = "Pattern of motion", r.abs().max()
     size = f"that of head motion (|r| up to {number(likeness)})."
     if likeness <= _MOTION_LIKE:
         yield Check(name, "passed", f"The map of effects is unlike {size}")
@@ -130,7 +192,7 @@ def _edges_and_motion(of: Comparison) -> Iterator[Check]:
     shares = [
         (row["motion_share"], f"{measure.title}, {row['band']}")
         for measure in of.with_effect
-        for row in of.rows("quality", measure).to_dict("records")
+        for row in of.tables_of(measure).quality.to_dict("records")
         if row["motion_share"] >= _SOME_TIED_TO_MOTION
     ]
     if shares:
@@ -145,16 +207,16 @@ def _edges_and_motion(of: Comparison) -> Iterator[Check]:
 
 def _cutoffs(of: Comparison) -> Iterator[Check]:
     name, remedy = "Cut-offs", "--knees gives everyone the same cut-offs at the participant level."
-    unadjusted = of.entry.get("UnadjustedCutOffs")
+    unadjusted = of.cohort.unadjusted_cutoffs
     if unadjusted and any(of.keys_with_effect(measure) & {*BANDS} for measure in of.with_effect):
         advice = (
-            f"They explain up to {unadjusted['Explained']:.0%} of the contrast's variance, and "
+            f"They explain up to {unadjusted.explained:.0%} of the contrast's variance, and "
             "adjusting for them would lose edges for lack of power alone. Broadband has no "
             f"cut-offs, and {remedy}"
         )
-        if unadjusted["FollowContrast"]:
+        if unadjusted.follow_contrast:
             finding = (
-                f"The cut-offs follow {of.settings['contrast']}, so a band does not span the same "
+                f"The cut-offs follow {of.settings.contrast}, so a band does not span the same "
                 "frequencies in all that is compared."
             )
             yield Check(name, "reservation", finding, advice)
@@ -178,14 +240,13 @@ def _cutoffs(of: Comparison) -> Iterator[Check]:
         yield Check(name, "reservation", finding, advice)
 
 
-def _halves(of: Comparison) -> Iterator[Check]:
+def _half_cohorts(of: Comparison) -> Iterator[Check]:
     """Every key with a significant edge is listed. Each measure has to agree, in the mean over
     its significant edges."""
     parts, unlike = [], []
     for measure in of.with_effect:
-        if (rows := of.keys_with_edges(measure)).empty:
-            continue
-        if len(rows := rows.dropna(subset="half_cohort_r")):
+        rows = of.tables_of(measure).summary.dropna(subset="half_cohort_r")
+        if len(rows := rows[rows["significant"] > 0]):
             by_key = rows.set_index("band")["half_cohort_r"]
             sizes = ", ".join(f"{number(r)} {key}" for key, r in by_key.items())
             parts.append(f"{measure.title} ({sizes})")
@@ -204,11 +265,11 @@ def _halves(of: Comparison) -> Iterator[Check]:
 
 
 def _durations(of: Comparison) -> Iterator[Check]:
-    if durations := of.entry.get("TrialDurations"):
+    if durations := of.cohort.trial_durations:
         yield Check(
             "Trial durations",
             "reservation" if any(m.feature == "trials" for m in of.with_effect) else "note",
-            " ".join(describe_durations(durations, of.settings["contrast"])),
+            " ".join(describe_durations(durations, of.settings.contrast)),
             "A beta is the response per second of trial. Give the events one duration to compare "
             "whole responses.",
             is_prominent=True,
@@ -216,10 +277,10 @@ def _durations(of: Comparison) -> Iterator[Check]:
 
 
 def _leverage(of: Comparison) -> Iterator[Check]:
-    people = of.entry["People"]
+    people = of.cohort.n_people
     if not of.leading or people < _MANY_PEOPLE:
         return
-    summary = of.rows("summary", of.leading[0])
+    summary = of.tables_of(of.leading[0]).summary
     if len(summary) and (df := summary["df"].max()) < _FEW_DF * people:
         finding = f"Few people carry this test: it has about {df:.0f} degrees of freedom."
         advice = f"So it has little power, although {people:,} people were analysed."
@@ -227,7 +288,7 @@ def _leverage(of: Comparison) -> Iterator[Check]:
 
 
 def _replication(of: Comparison) -> Iterator[Check]:
-    if holds := replicates(of.tables["replication"], of.alpha):
+    if holds := of.replicated:
         held, measures = sum(holds.values()), counted(len(holds), "measure")
         finding = f"The other cohort's findings hold here for {held} of {measures}."
         if not held or not all(holds.get(measure.name, True) for measure in of.leading):
