@@ -41,7 +41,9 @@ def test_parcel_values_and_scalars_are_tested_as_statsmodels_does(tmp_path):
     for y, test, mean in zip(
         values.reshape(30, -1).T, tests.itertuples(), means.itertuples(), strict=True
     ):
-        truth = smf.ols("y ~ diagnosis + age + sex + site + mean_fd", people.assign(y=y)).fit()
+        truth = smf.ols(
+            "y ~ diagnosis + age + sex + site + np.log(mean_fd)", people.assign(y=y)
+        ).fit()
         assert [test.t, test.n] == pytest.approx([-truth.tvalues.iloc[1], truth.nobs], abs=1e-5)
         assert [mean.t, mean.p] == pytest.approx(ttest_1samp(y, 0, nan_policy="omit"), abs=1e-6)
     np.testing.assert_allclose(tests["q"], multipletests(tests["p"], method="fdr_bh")[1], 1e-6)

@@ -60,7 +60,7 @@ def test_the_table_of_edges_equals_statsmodels(tmp_path, monkeypatch):
         ends = (int(name.removeprefix("parcel")) for name in (edge.source, edge.target))
         data = people.assign(y=values_of(runs, edge.measure, edge.band, *ends))
         data["autism"] = (data["diagnosis"] == "autism") * 1
-        truth = smf.ols("y ~ autism + age + sex + site + mean_fd", data.dropna()).fit()
+        truth = smf.ols("y ~ autism + age + sex + site + np.log(mean_fd)", data.dropna()).fit()
         slope = truth.params["autism"]
         expected = [slope, truth.tvalues["autism"], truth.pvalues["autism"], truth.nobs]
         assert [edge.estimate, edge.t, edge.p, edge.n] == pytest.approx(expected, 1e-4, 1e-5)
