@@ -19,7 +19,6 @@ from bids_app.models.recipe import Ablation, Recipe
 from bids_app.models.scope import out_of_range_reasons, was_seen, why_implausible
 from bids_app.models.training_set import Input, Stage, TrainingSet
 from bids_app.references import Methods
-from bids_app.signals.bands import BandedRun
 from bids_app.signals.run import Run
 
 
@@ -64,7 +63,7 @@ class Model(nn.Module, ABC, Generic[Input]):
     memory_mb: int = 0
     #: Whether a person's runs are scored as one input, which `join` makes.
     joins_runs: ClassVar[bool] = False
-    #: A sentence on its `cutoffs_hz`, unless they are drawn toward the run's reported knees.
+    #: A sentence on its `Inference.cutoffs_hz`, unless they are near the run's reported knees.
     cutoffs_method: ClassVar[str | None] = None
     #: How it is trained by default; a subclass of `Recipe` if it has options of its own.
     recipe: ClassVar[Recipe] = Recipe()
@@ -115,14 +114,6 @@ class Model(nn.Module, ABC, Generic[Input]):
         (only,) = runs
         return only
 
-    def cutoffs_hz(self, prepared: Input) -> tuple[float, float] | None:
-        """Where the model cut the run into bands, if it did. Band correlation follows suit."""
-        return None
-
-    def shared_bands(self, prepared: Input) -> BandedRun | None:
-        """The whole run as `band_run` splits it at those cut-offs, if the model has that anyway."""
-        return None
-
     def outputs(self, prepared: Input) -> list[Output]:
         """The measures that every run gets, with or without a score. The main one comes first."""
         return []
@@ -169,8 +160,6 @@ class Model(nn.Module, ABC, Generic[Input]):
             outside_range=bool(reasons),
             reasons=(*reasons, *untrained),
             seen_in_training=was_seen(self.card, origin, prepared.run.repetition_time),
-            cutoffs_hz=self.cutoffs_hz(prepared),
-            banded=self.shared_bands(prepared),
         )
 
     # Training. The loop sets the mode, seeds PyTorch, and steps every parameter that got a

@@ -39,7 +39,7 @@ from bids_app.training.candidates import (
 from bids_app.training.evaluator import Evaluator, Fold
 from bids_app.training.job import check_out_is_free, isolated, job_key, open_job
 from bids_app.training.options import EvaluateOptions
-from bids_app.training.samples import Prepared
+from bids_app.training.samples import Prepared, Sample
 from bids_app.training.scoring import ScoreEvaluator
 from bids_app.training.stages import Row, Step, TrainingJob
 
@@ -128,7 +128,7 @@ def cross_validate(
 ) -> list[Row]:
     """The rows of every candidate and baseline, each from a fit that saw nobody of its fold."""
     steps: list[Step] = []
-    readable = []
+    readable: list[Sample] = []
     for candidate in candidates:
         runs = job.prepare(candidate.model, candidate.samples)
         steps += [

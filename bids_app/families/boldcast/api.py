@@ -45,18 +45,35 @@ def forecast(
     kept: ArrayLike | None = None,
     device: str = "cpu",
 ) -> Forecast:
-    """One run's forecast. The arguments are those of `analyse`, which gives every other output.
+    """Forecast the volumes after a run's last, and the correlation to expect from more data.
+
+    Parameters
+    ----------
+    series : (volumes, parcels), or the path of a table, or of a NIfTI or CIFTI run
+        Before denoising. A column of NaN is an uncovered parcel.
+    repetition_time : float
+        Seconds.
+    atlas : str or Path
+        The atlas that the model was trained on.
+    model : str or Path
+        The folder of a model of the family `boldcast`.
+    mask, confounds, kept, device
+        As in `analyse`, which also gives the run's other outputs.
+
+    Returns
+    -------
+    Forecast
 
     Examples
     --------
     >>> import numpy as np
     >>> series = np.random.default_rng(0).standard_normal((60, 18))
-    >>> found = forecast(series, 2.0, "atlas-Blocks_dseg.nii.gz", model="boldcast-model")
-    >>> found.expected_correlation.shape, found.series.shape, found.error.shape
+    >>> result = forecast(series, 2.0, "atlas-Blocks_dseg.nii.gz", model="boldcast-model")
+    >>> result.expected_correlation.shape, result.series.shape, result.error.shape
     ((18, 18), (30, 18), (30, 18))
     """
     require_family(model, "boldcast", "forecast", "pretrained")
-    found = analyse(
+    result = analyse(
         series,
         repetition_time,
         atlas,
@@ -67,8 +84,8 @@ def forecast(
         task=None,
         device=device,
     )
-    assert found.inference
-    outputs, reasons = found.outputs, found.inference.reasons
+    assert result.inference
+    outputs, reasons = result.outputs, result.inference.reasons
     expected = outputs[EXPECTED.name].values["broadband"]
     if FORECAST.name not in outputs:
         return Forecast(expected, None, None, None, reasons)

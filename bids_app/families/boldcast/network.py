@@ -129,7 +129,7 @@ class TokenForecaster(nn.Module):
         self.timing, self.count = timing, settings["tokens"]
         self.length = math.ceil(timing.history / self.count)
         self.backbone = Frozen(backbone) if backbone else None
-        self.bfloat16 = settings["bfloat16"]
+        self.uses_bfloat16 = settings["bfloat16"]
         width = backbone.width if backbone else _PLAIN_WIDTH
         self.from_series = nn.Linear(2 * self.length, width)
         self.from_codes = nn.Linear(settings["common"] + settings["private"], width, bias=False)
@@ -154,7 +154,7 @@ class TokenForecaster(nn.Module):
 
     def _read(self, tokens: Tensor) -> Tensor:
         if self.backbone:
-            in_bfloat16 = self.bfloat16 and tokens.is_cpu
+            in_bfloat16 = self.uses_bfloat16 and tokens.is_cpu
             with torch.autocast("cpu", torch.bfloat16) if in_bfloat16 else nullcontext():
                 tokens = self.backbone(tokens)
         # At length one, a step of the optimiser moves the forecast alike for any width.

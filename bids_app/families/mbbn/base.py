@@ -14,7 +14,7 @@ from bids_app.families.mbbn.masking import Mask, Masker
 from bids_app.families.mbbn.recipe import ABLATIONS, MaskingRecipe
 from bids_app.measures import Measure, Output
 from bids_app.models.base import Model
-from bids_app.models.inference import RunData
+from bids_app.models.inference import Inference, Origin, RunData
 from bids_app.models.recipe import Ablation
 from bids_app.models.training_set import Stage, TrainingSet
 from bids_app.signals.bands import BandedRun, HighPass, fir
@@ -79,8 +79,8 @@ class MultiBandNet(Model[BandedRun]):
         z_scored = replace(banded, bands=bands).window(0, len(series)).bands
         return replace(banded, bands=z_scored.astype(np.float32))
 
-    def cutoffs_hz(self, prepared: BandedRun) -> tuple[float, float]:
-        return prepared.cutoffs_hz
+    def infer(self, prepared: BandedRun, origin: Origin) -> Inference:
+        return replace(super().infer(prepared, origin), cutoffs_hz=prepared.cutoffs_hz)
 
     def outputs(self, prepared: BandedRun) -> list[Output]:
         measure = self.attention_measure()

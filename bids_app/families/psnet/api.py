@@ -41,17 +41,34 @@ def personal_networks(
     kept: ArrayLike | None = None,
     device: str = "cpu",
 ) -> PersonalNetworks:
-    """One run's networks. The arguments are those of `analyse`, which gives every other output.
+    """Estimate a person's functional networks from one run.
+
+    Parameters
+    ----------
+    series : (volumes, parcels), or the path of a table, or of a NIfTI or CIFTI run
+        Before denoising. A column of NaN is an uncovered parcel.
+    repetition_time : float
+        Seconds.
+    atlas : str or Path
+        The atlas that the model was trained on.
+    model : str or Path
+        The folder of a model of the family `psnet`.
+    mask, confounds, kept, device
+        As in `analyse`, which also gives the run's other outputs.
+
+    Returns
+    -------
+    PersonalNetworks
 
     Examples
     --------
     >>> run = "space-MNI152NLin2009cAsym_bold.nii.gz", 2.0, "atlas-Blocks_dseg.nii.gz"
-    >>> found = personal_networks(*run, mask="mask.nii.gz", model="psnet-model")
-    >>> found.maps.shape, found.image.shape
+    >>> result = personal_networks(*run, mask="mask.nii.gz", model="psnet-model")
+    >>> result.maps.shape, result.image.shape
     ((18, 3), (12, 12, 8, 3))
     """
     require_family(model, "psnet", "networks", "trained")
-    found = analyse(
+    result = analyse(
         series,
         repetition_time,
         atlas,
@@ -61,9 +78,9 @@ def personal_networks(
         model=model,
         device=device,
     )
-    outputs = found.outputs
+    outputs = result.outputs
     return PersonalNetworks(
-        pd.DataFrame(dict(outputs[MAPS].values), found.banded.run.labels),
+        pd.DataFrame(dict(outputs[MAPS].values), result.banded.run.labels),
         pd.Series(dict(outputs[SIZES].values)),
         np.stack([*outputs[IMAGE].values.values()], axis=-1) if IMAGE in outputs else None,
     )

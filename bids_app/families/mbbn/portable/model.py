@@ -26,7 +26,7 @@ from bids_app.families.mbbn.recipe import MaskingRecipe
 from bids_app.measures import Measure
 from bids_app.models.base import CohortShape
 from bids_app.models.folder import ModelCard
-from bids_app.models.inference import Prediction
+from bids_app.models.inference import Inference, Origin, Prediction
 from bids_app.models.recipe import Recipe
 from bids_app.models.training_set import Stage, TrainingSet
 from bids_app.references import Methods
@@ -137,8 +137,9 @@ class Portable(MultiBandNet):
     def split(self, run: Run, knees: Knees, cutoffs_hz: tuple[float, float] | None) -> BandedRun:
         return band_run(run, cutoffs_hz or choose_cutoffs(knees, self.settings["knees_hz"]))
 
-    def shared_bands(self, prepared: BandedRun) -> BandedRun | None:
-        return prepared if self.settings["bands"] == len(BANDS) else None
+    def infer(self, prepared: BandedRun, origin: Origin) -> Inference:
+        banded = prepared if self.settings["bands"] == len(BANDS) else None
+        return replace(super().infer(prepared, origin), banded=banded)
 
     @torch.no_grad()
     def attend(self, banded: BandedRun) -> np.ndarray:
