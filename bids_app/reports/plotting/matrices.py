@@ -64,12 +64,12 @@ def plot_matrices(
     count, values = len(order), np.stack([m.loc[order, order] for m in matrices.values()])
     colours = _log_colours(values) if log else style.symmetric_colours(limit or values, 99.5)
     rows = single_rows(order) if count <= MOST_NAMED else blocks
-    grid = _square_grid(len(matrices), style.name_margin(rows), count * (count <= MOST_NAMED), 8)
+    grid = _square_grid(list(matrices), style.name_margin(rows), count * (count <= MOST_NAMED), 8)
     panels = style.panel_axes(axes, len(matrices), grid)
     by_network = style.network_colours(None if parcels is None else parcels.get("network"))
     for panel, title, matrix in zip(panels, matrices, values, strict=True):
         show_image(panel, _block_means(matrix), colours, (count, count))
-        style.set_title(panel, title, style.size_of(panel)[0] + 6)
+        style.set_title(panel, title, style.size_of(panel)[0] + 6, lines=2)
         _mark_networks(panel, blocks, by_network)
     for panel in style.first_in_rows(panels):
         name_rows(panel, rows)
@@ -84,7 +84,6 @@ def plot_network_pairs(
     tests: Mapping[str, pd.DataFrame],
     *,
     alpha: float = 0.05,
-    symmetric: bool = True,
     label: str = "Cohen's d",
     axes: Target = None,
 ) -> Figure:
@@ -93,11 +92,10 @@ def plot_network_pairs(
     Parameters
     ----------
     tests : mapping of str to DataFrame
-        By panel title, rows of `networks.tsv`: `source`, `target`, `cohens_d` and `q`.
+        By panel title, rows of `networks.tsv`: `source`, `target`, `cohens_d` and `q`. A table
+        that has each pair in one order only is mirrored.
     alpha : float
         Pairs with a smaller q get a dot.
-    symmetric : bool
-        Whether each row also stands for the pair from `target` to `source`.
     label : str
         Of the colour bar.
     axes : sequence of Axes, optional
@@ -111,7 +109,7 @@ def plot_network_pairs(
     names = sorted({*every["source"], *every["target"]})
     colours, count = style.symmetric_colours(every["cohens_d"]), len(names)
     margin, centres = style.name_margin(names), np.arange(count) + 0.5
-    panels = style.panel_axes(axes, len(tests), _square_grid(len(tests), margin, count, margin))
+    panels = style.panel_axes(axes, len(tests), _square_grid(list(tests), margin, count, margin))
     for panel, (title, pairs) in zip(panels, tests.items(), strict=True):
         effects, q = (
             pairs.pivot(index="source", columns="target", values=column).reindex(
@@ -119,14 +117,14 @@ def plot_network_pairs(
             )
             for column in ("cohens_d", "q")
         )
-        if symmetric:
+        if not np.triu(effects.notna() & effects.T.notna(), 1).any():
             effects, q = effects.fillna(effects.T), q.fillna(q.T)
         show_image(panel, effects.to_numpy(float), colours, (count, count))
         panel.hlines(range(1, count), 0, count, "white", linewidth=0.4)
         panel.vlines(range(1, count), 0, count, "white", linewidth=0.4)
         rows, columns = np.nonzero(q.to_numpy(float) < alpha)
         panel.plot(centres[columns], centres[rows], "o", ms=3, mfc=INK, mec="white", mew=0.4)
-        style.set_title(panel, title, style.size_of(panel)[0] + 6)
+        style.set_title(panel, title, style.size_of(panel)[0] + 6, lines=2)
         name_columns(panel, dict(enumerate(names)))
     for panel in style.first_in_rows(panels):
         name_rows(panel, single_rows(names))
@@ -182,13 +180,15 @@ def name_columns(axes: Axes, names: Mapping[int, str]) -> None:
         text.set(ha="right", va="center", rotation=90, rotation_mode="anchor")
 
 
-def _square_grid(count: int, margin: float, named_rows: int, below: float) -> Grid:
+def _square_grid(titles: list[str], margin: float, named_rows: int, below: float) -> Grid:
     """Up to four panels in a row, and fewer if the names of their rows need more height."""
+    count = len(titles)
     margins, least = margin + COLOURBAR_WIDTH, max(NAME_HEIGHT * named_rows, 70)
     columns = style.balanced_columns(count, min((PAGE - margins + 8) / (least + 8), 4))
     room = (COLUMN if count == 1 and margins + least <= COLUMN else PAGE) - margins
     side = max(min((room + 8) / columns - 8, 170), least)
-    return Grid((side, side), columns, sides=(margin, COLOURBAR_WIDTH), ends=(15, below))
+    ends = style.title_height(titles, side + 6), below
+    return Grid((side, side), columns, sides=(margin, COLOURBAR_WIDTH), ends=ends)
 
 
 def _drawn_size(axes: Axes) -> np.ndarray:

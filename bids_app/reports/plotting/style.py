@@ -92,6 +92,8 @@ _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "mbbn",
 }
+# The width of plain text over that of the same text as a title.
+_PLAIN_TO_TITLE = 0.78
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]")
 
 
@@ -223,30 +225,48 @@ def first_in_rows(panels: Sequence[Axes]) -> list[Axes]:
     return [panels[position] for position in np.flatnonzero(np.isclose(lefts, lefts[0]))]
 
 
-def set_title(axes: Axes, title: str, room: float, **options: Any) -> None:
+def set_title(axes: Axes, title: str, room: float, lines: int = 1, **options: Any) -> None:
     """In bold, and in its band's colour if it is the name of one."""
-    style = {"color": BAND_COLOURS.get(title, INK), "size": 8, "weight": "bold", "pad": 4}
+    font = {"color": BAND_COLOURS.get(title, INK), "size": 8, "weight": "bold"}
+    text = "\n".join(wrap(title, _PLAIN_TO_TITLE * room, lines))
     # A title at a fixed height is not moved clear of the ticks, which is slow.
-    axes.set_title(shorten(title, 0.78 * room), y=1, parse_math=False, **style | options)
+    axes.set_title(text, y=1, pad=4, parse_math=False, **font | options)
 
 
-def add_colourbar(axes: Axes, colours: ScalarMappable, label: str) -> None:
-    """Right of the axes, where it takes `COLOURBAR_WIDTH`."""
-    width, height = size_of(axes)
-    length = min(height, 130)
-    place = axes.inset_axes((1 + 6 / width, (1 - length / height) / 2, 5 / width, length / height))
+def title_height(titles: Iterable[str], room: float) -> float:
+    """The room above panels for titles of up to two lines."""
+    return 6 + 9.5 * max(len(wrap(title, _PLAIN_TO_TITLE * room)) for title in titles)
+
+
+def add_colourbar(axes: Axes, colours: ScalarMappable, label: str, below: bool = False) -> None:
+    """Right of the axes, where it takes `COLOURBAR_WIDTH`, or else below them."""
+    if below:
+        place, lines = _foot(axes, 34).inset_axes((0.32, 0.75, 0.36, 0.15)), wrap(label, 400, 1)
+    else:
+        width, height = size_of(axes)
+        share = min(0.92, 130 / height)
+        place = axes.inset_axes((1 + 6 / width, (1 - share) / 2, 5 / width, share))
+        lines = wrap(label, height + 10, 3)
     is_log = isinstance(colours.norm, LogNorm)
-    ticks = LogLocator(subs=(1, 3)) if is_log else MaxNLocator(5, steps=[1, 2, 5, 10])
-    bar = axes.figure.colorbar(colours, place, ticks=ticks, format=StrMethodFormatter("{x:g}"))
+    bar = axes.figure.colorbar(
+        colours,
+        place,
+        orientation="horizontal" if below else "vertical",
+        ticks=LogLocator(subs=(1, 3)) if is_log else MaxNLocator(5, steps=[1, 2, 5, 10]),
+        format=StrMethodFormatter("{x:g}"),
+    )
     bar.minorticks_off()
-    bar.set_label("\n".join(wrap(label, length + 20, 3)), parse_math=False, labelpad=2)
+    bar.set_label("\n".join(lines), parse_math=False, labelpad=2)
     bar.outline.set_visible(False)
     assert bar.solids
     bar.solids.set(rasterized=False, edgecolor="face", linewidth=0.1)
 
 
-def line_handles(colours: Mapping[str, str]) -> list[Line2D]:
-    return [Line2D([], [], color=c, linewidth=1.6, label=name) for name, c in colours.items()]
+def sign_handles(signs: tuple[str, str], values: Any) -> list[Line2D]:
+    """What red and blue mean, for those of the two that the values have."""
+    present = np.any(values > 0), np.any(values < 0)
+    entries = zip(signs, (UP, DOWN), present, strict=True)
+    return [Line2D([], [], color=c, lw=1.6, label=name) for name, c, shown in entries if shown]
 
 
 def dot_handles(colours: Mapping[str, str]) -> list[Line2D]:
@@ -254,21 +274,42 @@ def dot_handles(colours: Mapping[str, str]) -> list[Line2D]:
     return [Line2D([], [], color=c, label=name, **style) for name, c in colours.items()]
 
 
-def add_legend(axes: Axes, handles: Sequence[Artist]) -> None:
-    """Across the foot of our own figure, or else below the caller's axes."""
-    if not handles:
-        return
+def add_legend(axes: Axes, *groups: Sequence[Artist]) -> None:
+    """Below the axes, with each group of handles in rows of its own."""
     figure = figure_of(axes)
     room = figure.width - 8 if isinstance(figure, JournalFigure) else size_of(axes)[0]
-    labels = [shorten(handle.get_label(), room - 20) for handle in handles]
-    widths, columns = np.array([text_width(label) + 20 for label in labels]), len(labels)
-    while columns > 1 and sum(part.max() for part in np.array_split(widths, columns)) > room:
-        columns -= 1
-    anchor = (0, 0)
-    if isinstance(figure, JournalFigure):
-        axes, anchor = figure.add_strip(2 + 9.6 * math.ceil(len(labels) / columns)), (0, 1)
-    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": anchor, "ncols": columns}
-    axes.add_artist(Legend(axes, handles, labels, **place)).set_clip_on(False)
+    legends, height = [], 0.0
+    for handles in filter(None, groups):
+        labels = [shorten(handle.get_label(), room - 20) for handle in handles]
+        widths, columns = np.array([text_width(label) + 20 for label in labels]), len(labels)
+        while columns > 1 and sum(part.max() for part in np.array_split(widths, columns)) > room:
+            columns -= 1
+        legends.append((handles, labels, columns, height))
+        height += 1 + 9.8 * math.ceil(len(labels) / columns)
+    foot = _foot(axes, height + 3)
+    for handles, labels, columns, top in legends:
+        corner = (0, 1 - top / (height + 3))
+        foot.add_artist(
+            Legend(foot, handles, labels, ncols=columns, loc="upper left", bbox_to_anchor=corner)
+        )
+
+
+def _foot(axes: Axes, height: float) -> Axes:
+    """Invisible axes across the foot of our own figure, or else below the caller's axes."""
+    if isinstance(figure := figure_of(axes), JournalFigure):
+        return figure.add_strip(height)
+    share = height / size_of(axes)[1]
+    foot = axes.inset_axes((0, -share, 1, share))
+    foot.set_axis_off()
+    return foot
+
+
+def blank_canvas(axes: Axes) -> np.ndarray:
+    """Hide the axes and make their unit a point, from the bottom left. Returns their size."""
+    size = size_of(axes)
+    axes.set(xlim=(0, size[0]), ylim=(0, size[1]), aspect="equal", autoscale_on=False)
+    axes.set_axis_off()
+    return size
 
 
 def name_margin(names: Iterable[object]) -> float:
