@@ -1,13 +1,22 @@
 """A figure of a report: a file in `figures/`, and what the page says of it."""
 
+import base64
+import io
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
+
+from PIL import Image
 
 from bids_app.reports.drawings.canvas import PAGE, Drawing
 
 if TYPE_CHECKING:
     import matplotlib.figure
+
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]")
+_PATH_DATA = re.compile(r'<path d="[^"]*"')
+_PICTURE = re.compile(r'(<image xlink:href="data:image/png;base64,)([^"]*)')
 
 
 @dataclass(frozen=True)
@@ -40,7 +49,8 @@ class ReportFigure:
 
     `file` and `tables`, which hold its numbers, are paths from the page's folder. `share` is its
     part of the page's width, so that the letters of all figures are of one size. A figure that
-    `is_folded` is shown on request, and one that `is_interactive` is part of the page itself.
+    `is_folded` is shown on request. One that `is_inline` is an element of the page, so that its
+    parts can be pointed at.
     """
 
     svg: bytes
@@ -50,7 +60,7 @@ class ReportFigure:
     tables: tuple[str, ...] = ()
     share: float = 1
     is_folded: bool = False
-    is_interactive: bool = False
+    is_inline: bool = False
 
     @classmethod
     def render(
@@ -63,13 +73,36 @@ class ReportFigure:
         is_folded: bool = False,
     ) -> Self:
         """From a figure of `reports.plotting`. Its file is `figures/<name>.svg`."""
-        from bids_app.reports.plotting.style import PAGE, to_svg
+        from bids_app.reports.plotting.style import PAGE
 
         share = round(72 * figure.get_figwidth() / PAGE, 3)
         file = f"figures/{name}.svg"
-        return cls(to_svg(figure), file, title, caption.strip(), tables, share, is_folded)
+        return cls(_to_svg(figure), file, title, caption.strip(), tables, share, is_folded)
 
     def write(self, folder: Path) -> None:
         """`folder` is the page's."""
         (folder / self.file).parent.mkdir(exist_ok=True)
         (folder / self.file).write_bytes(self.svg)
+
+
+def _to_svg(figure: "matplotlib.figure.Figure") -> bytes:
+    """The same bytes for the same figure, at half the size of Matplotlib's own file."""
+    text, no_metadata = io.StringIO(), dict.fromkeys(["Date", "Creator", "Format", "Type"])
+    figure.savefig(text, format="svg", metadata=no_metadata)
+    svg = _PATH_DATA.sub(_with_two_decimals, text.getvalue())
+    svg = _PICTURE.sub(_with_palette, svg)
+    return _NOT_IN_XML.sub("\N{REPLACEMENT CHARACTER}", svg).encode()
+
+
+def _with_two_decimals(path: re.Match[str]) -> str:
+    return re.sub(r"(\.\d\d)\d+", r"\1", path[0]).replace(" \n", "")
+
+
+def _with_palette(image: re.Match[str]) -> str:
+    """A matrix is opaque and has few colours, so one byte holds a pixel without loss."""
+    pixels = Image.open(io.BytesIO(base64.b64decode(image[2])))
+    if pixels.getchannel("A").getextrema()[0] != 255 or pixels.getcolors(256) is None:
+        return image[0]
+    png = io.BytesIO()
+    pixels.convert("RGB").quantize().save(png, "png")
+    return image[1] + base64.b64encode(png.getvalue()).decode()

@@ -277,10 +277,11 @@ def _draw_labels(
     height: float,
 ) -> None:
     """Each on its node's side of the brain while there is room, with a line to the node."""
-    row, most = LINE_HEIGHT * max(map(len, labels)) + 2, MOST_LABELS // 2
+    roomy, most = LINE_HEIGHT * max(map(len, labels)) + 4, MOST_LABELS // 2
     on_left = np.clip((points[:, 0] < np.mean(columns)).sum(), len(points) - most, most)
     sides = np.split(np.argsort(points[:, 0], kind="stable"), [on_left])
     for nodes, x, gap, align in zip(sides, columns, (2, -2), ("right", "left"), strict=True):
+        row = min(roomy, height / max(len(nodes), 1))
         heights = spread(np.sort(points[nodes, 1]), row, 0, height)
         anchors = np.column_stack([np.full(len(nodes), x + gap), heights])
         # The shortest lines in total do not cross.

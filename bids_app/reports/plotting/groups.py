@@ -56,7 +56,9 @@ def plot_distributions(
     -------
     matplotlib.figure.Figure
     """
-    names = [style.wrap(name, _LONGEST_NAME) for name in next(iter(distributions.values()))["group"]]
+    names = [
+        style.wrap(name, _LONGEST_NAME) for name in next(iter(distributions.values()))["group"]
+    ]
     margin = max(style.text_width(line) for lines in names for line in lines) + 10
     columns = style.balanced_columns(len(distributions), 3)
     room = (COLUMN if columns == 1 and margin < 90 else PAGE) - margin

@@ -69,7 +69,7 @@ def plot_matrices(
     by_network = style.network_colours(None if parcels is None else parcels.get("network"))
     for panel, title, matrix in zip(panels, matrices, values, strict=True):
         show_image(panel, _block_means(matrix), colours, (count, count))
-        style.set_title(panel, title, style.size_of(panel)[0] + 6, lines=2)
+        style.set_title(panel, title, style.size_of(panel)[0] + 6, lines=3)
         _mark_networks(panel, blocks, by_network)
     for panel in style.first_in_rows(panels):
         name_rows(panel, rows)
@@ -124,7 +124,7 @@ def plot_network_pairs(
         panel.vlines(range(1, count), 0, count, "white", linewidth=0.4)
         rows, columns = np.nonzero(q.to_numpy(float) < alpha)
         panel.plot(centres[columns], centres[rows], "o", ms=3, mfc=INK, mec="white", mew=0.4)
-        style.set_title(panel, title, style.size_of(panel)[0] + 6, lines=2)
+        style.set_title(panel, title, style.size_of(panel)[0] + 6, lines=3)
         name_columns(panel, dict(enumerate(names)))
     for panel in style.first_in_rows(panels):
         name_rows(panel, single_rows(names))

@@ -94,7 +94,6 @@ _STYLE = {
 }
 # The width of plain text over that of the same text as a title.
 _PLAIN_TO_TITLE = 0.78
-_NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]")
 
 
 @dataclass(frozen=True)
@@ -181,13 +180,6 @@ class JournalFigure(Figure):
 Target = Axes | Iterable[Axes] | JournalFigure | None
 
 
-def to_svg(figure: Figure) -> bytes:
-    """The same bytes for the same figure."""
-    text, no_metadata = io.StringIO(), dict.fromkeys(["Date", "Creator", "Format", "Type"])
-    figure.savefig(text, format="svg", metadata=no_metadata)
-    return _NOT_IN_XML.sub("\N{REPLACEMENT CHARACTER}", text.getvalue()).encode()
-
-
 def panel_axes(target: Target, count: int, grid: Grid) -> list[Axes]:
     """The caller's axes, or new ones. A new figure is a column wide if that is enough."""
     if target is None:
@@ -234,8 +226,8 @@ def set_title(axes: Axes, title: str, room: float, lines: int = 1, **options: An
 
 
 def title_height(titles: Iterable[str], room: float) -> float:
-    """The room above panels for titles of up to two lines."""
-    return 6 + 9.5 * max(len(wrap(title, _PLAIN_TO_TITLE * room)) for title in titles)
+    """The room above panels for titles of up to three lines."""
+    return 6 + 9.5 * max(len(wrap(title, _PLAIN_TO_TITLE * room, 3)) for title in titles)
 
 
 def add_colourbar(axes: Axes, colours: ScalarMappable, label: str, below: bool = False) -> None:
@@ -259,7 +251,7 @@ def add_colourbar(axes: Axes, colours: ScalarMappable, label: str, below: bool =
     bar.set_label("\n".join(lines), parse_math=False, labelpad=2)
     bar.outline.set_visible(False)
     assert bar.solids
-    bar.solids.set(rasterized=False, edgecolor="face", linewidth=0.1)
+    bar.solids.set(rasterized=False, edgecolor="face", linewidth=0.3)
 
 
 def sign_handles(signs: tuple[str, str], values: Any) -> list[Line2D]:

@@ -159,7 +159,7 @@ def _draw_view(
     middle = (vertices.min(axis=0) + vertices.max(axis=0)) / 2 - centre
     x, y, z = middle[:, None] + np.ptp(vertices[:, 1]) * np.array([-0.5, 0.5])
     axes.set(xlim=x, ylim=y, zlim=z, proj_type="ortho", facecolor="none")
-    axes.set_box_aspect((1, 1, 1), zoom=1.66)
+    axes.set_box_aspect((1, 1, 1), zoom=1.61)
     axes.computed_zorder = False
     axes.set_rasterization_zorder(4)
 
