@@ -181,7 +181,7 @@ def large_index(inputs: Path) -> Iterator[Result]:
 
 def _add_people(output: Path, count: int) -> None:
     """Copies of the one row, with other numbers. Their folders are empty: no job looks inside."""
-    from bids_app.reports.quality.page import read_index, write_index
+    from bids_app.reports.quality.index import read_index, write_index
 
     index, rng = read_index(output), np.random.default_rng(0)
     assert index

@@ -64,7 +64,7 @@ class ModelAnswer:
 
 
 @dataclass(frozen=True)
-class Analysis:
+class RunResult:
     """One run's results.
 
     Attributes
@@ -85,7 +85,7 @@ class Analysis:
     outputs: dict[str, Output]
 
     @classmethod
-    def of(cls, analysis: RunAnalysis) -> "Analysis":
+    def of(cls, analysis: RunAnalysis) -> "RunResult":
         answer = ModelAnswer.of(analysis.inference) if analysis.inference else None
         outputs = {output.measure.name: output for output in analysis.outputs}
         return cls(analysis.spectrum, analysis.banded, answer, outputs)
@@ -127,7 +127,7 @@ def analyse(
     age: float | None = None,
     sex: str | None = None,
     device: str = "cpu",
-) -> Analysis:
+) -> RunResult:
     """Denoise one run, fit its knees, split its bands, and compute the features and the model.
 
     Parameters
@@ -168,7 +168,7 @@ def analyse(
 
     Returns
     -------
-    Analysis
+    RunResult
         The `spectrum`, the denoised and `banded` run, its `correlation`, the model's `inference`,
         and all `outputs` by name.
 
@@ -203,7 +203,7 @@ def analyse(
             min_coverage=min_coverage,
             cutoffs_hz=cutoffs_hz,
         )
-    return Analysis.of(analysis)
+    return RunResult.of(analysis)
 
 
 def _age_and_sex(age: object, sex: object) -> tuple[float | None, str | None]:

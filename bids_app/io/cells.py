@@ -1,4 +1,4 @@
-"""Taking a table that a person saved apart into rows of cells, from its header on."""
+"""Splitting delimited text into rows of cells: finding its separator, header and columns."""
 
 import csv
 import io

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 
 logger = logging.getLogger(__name__)
 
@@ -33,11 +33,3 @@ def progress_bar(description: str) -> Iterator[Update]:
         yield lambda done, total: bar.update(
             task, completed=done, total=total, visible=True, refresh=True
         )
-
-
-# MERGED: the rest of this file goes once no caller passes a bar.
-ProgressBar = Callable[[str], AbstractContextManager[Update]]
-
-
-def no_progress(description: str) -> AbstractContextManager[Update]:
-    return nullcontext(lambda done, total: None)

@@ -1,22 +1,57 @@
-"""Limiting the threads of the numerical libraries once they are loaded.
+"""How many cores a job may use, and holding the numerical libraries' threads to them.
 
-BLAS is held to one thread for two reasons. The order of a sum, and so its last digits, depends on
-the number of threads. And the idle threads of NumPy and of PyTorch spin after each matrix product,
-so code that alternates between the two has each waiting for cores that the other holds.
+BLAS is often held to one thread, for two reasons. The order of a sum, and so its last digits,
+depends on the number of threads. And the idle threads of NumPy and of PyTorch spin after each
+matrix product, so code that alternates between the two has each waiting for the other's cores.
+
+Importing this module does not import NumPy, since `limit_threads` must come before that.
 """
 
+import math
+import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
+from pathlib import Path
 
-import scipy.linalg  # noqa: F401 (Loads NumPy's and SciPy's BLAS before they are looked for.)
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
-from bids_app.io.cores import limit_threads
-
 _ORIGINAL_THREADS: ContextVar[int | None] = ContextVar("original_threads", default=None)
+
+# What Slurm, Grid Engine, LSF and PBS say that they granted.
+_GRANTS = (
+    "SLURM_CPUS_PER_TASK",
+    "SLURM_CPUS_ON_NODE",
+    "NSLOTS",
+    "LSB_DJOB_NUMPROC",
+    "NCPUS",
+    "PBS_NUM_PPN",
+)
+# A container's quota and period, under cgroups 2 and 1.
+_QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
+_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The least of our affinity mask, the scheduler's grant and the container's quota."""
+    counts = [len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1]
+    counts += [int(count) for name in _GRANTS if (count := os.environ.get(name, "")).isdecimal()]
+    for files in _QUOTA_FILES:
+        with suppress(OSError, ValueError):  # No such cgroup, or a quota of "max".
+            quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
+            counts.append(math.ceil(quota / period))
+    return min(count for count in counts if count > 0)
+
+
+def limit_threads(threads: int) -> None:
+    """Cap the numerical libraries' threads. They read this once, as they are imported."""
+    for name in _THREAD_LIMITS:
+        preset = os.environ.get(name, "")
+        os.environ[name] = str(
+            min(int(preset) or threads, threads) if preset.isdecimal() else threads
+        )
 
 
 @contextmanager
@@ -53,4 +88,6 @@ def use_one_thread() -> None:
 @cache
 def _blas() -> ThreadpoolController:
     """Searching the loaded libraries takes milliseconds, and permutations ask for each block."""
+    import scipy.linalg  # noqa: F401 (Loads NumPy's and SciPy's BLAS before they are looked for.)
+
     return ThreadpoolController()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from bids_app.errors import InputError
+from bids_app.features.trials import ESTIMATORS, HRFS
 from bids_app.inputs.options import LevelOptions
 from bids_app.io.limits import KNEE_RANGE_HZ, MIN_COVERAGE
 from bids_app.models.folder import DEFAULT_MODEL
@@ -109,7 +110,7 @@ class TrialOptions(Options):
         str | None,
         Option(
             "A model for each trial (lss, the default), one for all (lsa), or one with a penalty.",
-            check=OneOf(("lss", "lsa", "ridge")),
+            check=OneOf(ESTIMATORS),
         ),
     ] = None
     trial_contrast: Annotated[
@@ -123,7 +124,7 @@ class TrialOptions(Options):
     ] = ()
     hrf: Annotated[
         str | None,
-        Option("The haemodynamic response. By default, spm.", check=OneOf(("spm", "glover"))),
+        Option("The haemodynamic response. By default, spm.", check=OneOf(HRFS)),
     ] = None
     dropped_volumes: Annotated[
         int | None,

@@ -15,12 +15,16 @@ from bids_app.errors import InputError
 from bids_app.features.analysis import choose_card, denoise_run
 from bids_app.features.base import choose_features
 from bids_app.inputs.confounds import Strategy, choose_strategy, named_strategies
-from bids_app.inputs.discovery import image_runs, series_runs
+from bids_app.inputs.discovery import (
+    choose_series_atlas,
+    find_series_atlas,
+    image_runs,
+    series_runs,
+)
 from bids_app.inputs.fmriprep import read_confounds
 from bids_app.inputs.layout import Dataset
 from bids_app.inputs.listing import Listing, RunFiles
 from bids_app.inputs.people.study import load_phenotypes
-from bids_app.inputs.series_atlas import choose_series_atlas, find_series_atlas
 from bids_app.io.names import atlas_label
 from bids_app.models.folder import DEFAULT_MODEL, NO_MODEL, ModelCard, find_folder
 from bids_app.participant.job import Job

@@ -1,4 +1,13 @@
-"""Rendering templates into pages that stand alone: styles, scripts and pictures are inside."""
+"""Rendering templates into pages that stand alone, with the glossary of the terms that each uses.
+
+Styles, scripts and pictures are inside the page. Each term is defined once, in a file of the
+package whose name ends in `terms.toml`. Those of all reports are beside this module, and a feature
+or a family keeps its own in its folder:
+
+    ["cut-off"]
+    also = ["cutoff"]    # other spellings, if any; capitals and a plural in -s need no entry
+    means = "Whole sentences."
+"""
 
 import base64
 import math
@@ -15,76 +24,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from bids_app.io.atomic import write_text
 from bids_app.version import __version__
 
-# MERGED: The terms that the reports explain, and which of them a page uses.
-# MERGED:
-# MERGED: Each term is defined once, in a file of the package whose name ends in `terms.toml`.
-# MERGED: Those of all
-# MERGED: reports are beside this module, and a feature or family keeps its own in its folder:
-# MERGED:
-# MERGED:     ["cut-off"]
-# MERGED:     also = ["cutoff"]    # other spellings, if any; capitals and a plural in -s need no
-# MERGED: entry
-# MERGED:     means = "Whole sentences."
-
 _MARKUP = re.compile(r"<(style|script|code|cite)\b.*?</\1>|<[^>]*>", re.DOTALL)
-
-
-@dataclass(frozen=True)
-class Term:
-    name: str
-    means: str
-    also: tuple[str, ...] = ()
-
-    @property
-    def spellings(self) -> list[str]:
-        """In lower case. A symbol such as `t` has no plural."""
-        forms = [form.lower() for form in (self.name, *self.also)]
-        return forms + [f"{form}s" for form in forms if len(form) > 2]
-
-
-@cache
-def all_terms() -> tuple[Term, ...]:
-    """Every term of the package, in alphabetical order."""
-    terms = [
-        Term(name, " ".join(entry["means"].split()), tuple(entry.get("also", ())))
-        for path in Path(__file__).parents[1].rglob("*terms.toml")
-        for name, entry in tomllib.loads(path.read_text(encoding="utf-8")).items()
-    ]
-    return tuple(sorted(terms, key=lambda term: term.name.lower()))
-
-
-def terms_in(html: str) -> list[Term]:
-    """The terms in the visible text of `html`, and those that their definitions use."""
-    used: set[Term] = set()
-    text = unescape(_MARKUP.sub("\n", html))
-    while new := _named_in(text) - used:
-        used |= new
-        text = " ".join(term.means for term in new)
-    return [term for term in all_terms() if term in used]
-
-
-def _named_in(text: str) -> set[Term]:
-    words = f" {_words(text)} "
-    vocabulary = set(words.split())
-    return {
-        term
-        for spelling, term in _by_spelling().items()
-        if vocabulary.issuperset(spelling.split()) and f" {spelling} " in words
-    }
-
-
-@cache
-def _by_spelling() -> dict[str, Term]:
-    return {_words(spelling): term for term in all_terms() for spelling in term.spellings}
-
-
-def _words(text: str) -> str:
-    """Lower-case words between single spaces, without punctuation."""
-    return " ".join(re.findall(r"\w+", text.lower()))
-
-
-# MERGED: Rendering templates into pages that stand alone: styles, scripts and pictures are
-# MERGED: inside.
 
 BAND_COLOURS = {"ultralow": "#332288", "low": "#117733", "high": "#cc6677", "broadband": "#666666"}
 UP, DOWN = "#b2182b", "#2166ac"
@@ -102,6 +42,31 @@ def render(template: str | Path, **context: object) -> str:
 def write_page(path: Path, template: str | Path, **context: object) -> Path:
     write_text(path, render(template, **context))
     return path
+
+
+@cache
+def _template(template: str | Path) -> Template:
+    if isinstance(template, Path):
+        return _environment().from_string(template.read_text(encoding="utf-8"))
+    return _environment().get_template(template)
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("bids_app.reports"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters.update(
+        data_uri=data_uri, number=number, probability=probability, percent=percent, counted=counted
+    )
+    environment.filters.update(capitalised=capitalised, listed=listed, terms_in=terms_in)
+    environment.globals.update(version=__version__, band_colours=BAND_COLOURS)
+    return environment
 
 
 def data_uri(picture: bytes) -> str:
@@ -141,26 +106,55 @@ def counted(count: int, one: str, many: str = "") -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
-@cache
-def _template(template: str | Path) -> Template:
-    if isinstance(template, Path):
-        return _environment().from_string(template.read_text(encoding="utf-8"))
-    return _environment().get_template(template)
+@dataclass(frozen=True)
+class GlossaryTerm:
+    name: str
+    means: str
+    also: tuple[str, ...] = ()
+
+    @property
+    def spellings(self) -> list[str]:
+        """In lower case. A symbol such as `t` has no plural."""
+        forms = [form.lower() for form in (self.name, *self.also)]
+        return forms + [f"{form}s" for form in forms if len(form) > 2]
 
 
 @cache
-def _environment() -> Environment:
-    environment = Environment(
-        loader=PackageLoader("bids_app.reports"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-    )
-    environment.filters.update(
-        data_uri=data_uri, number=number, probability=probability, percent=percent, counted=counted
-    )
-    environment.filters.update(capitalised=capitalised, listed=listed, terms_in=terms_in)
-    environment.globals.update(version=__version__, band_colours=BAND_COLOURS)
-    return environment
+def all_terms() -> tuple[GlossaryTerm, ...]:
+    """Every term of the package, in alphabetical order."""
+    terms = [
+        GlossaryTerm(name, " ".join(entry["means"].split()), tuple(entry.get("also", ())))
+        for path in Path(__file__).parents[1].rglob("*terms.toml")
+        for name, entry in tomllib.loads(path.read_text(encoding="utf-8")).items()
+    ]
+    return tuple(sorted(terms, key=lambda term: term.name.lower()))
+
+
+def terms_in(html: str) -> list[GlossaryTerm]:
+    """The terms in the visible text of `html`, and those that their definitions use."""
+    used: set[GlossaryTerm] = set()
+    text = unescape(_MARKUP.sub("\n", html))
+    while new := _named_in(text) - used:
+        used |= new
+        text = " ".join(term.means for term in new)
+    return [term for term in all_terms() if term in used]
+
+
+def _named_in(text: str) -> set[GlossaryTerm]:
+    words = f" {_words(text)} "
+    vocabulary = set(words.split())
+    return {
+        term
+        for spelling, term in _by_spelling().items()
+        if vocabulary.issuperset(spelling.split()) and f" {spelling} " in words
+    }
+
+
+@cache
+def _by_spelling() -> dict[str, GlossaryTerm]:
+    return {_words(spelling): term for term in all_terms() for spelling in term.spellings}
+
+
+def _words(text: str) -> str:
+    """Lower-case words between single spaces, without punctuation."""
+    return " ".join(re.findall(r"\w+", text.lower()))

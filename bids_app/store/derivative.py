@@ -7,8 +7,7 @@ from pathlib import Path
 
 from bids_app.errors import InputError
 from bids_app.inputs.layout import Dataset
-from bids_app.io.atomic import PARTIAL_PREFIX, write_json, write_text
-from bids_app.io.folders import holds_result, locked
+from bids_app.io.atomic import PARTIAL_PREFIX, holds_result, locked, write_json, write_text
 from bids_app.io.tables import read_json
 from bids_app.store.record import FORMAT_VERSION, check_format
 from bids_app.version import __version__

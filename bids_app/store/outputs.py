@@ -1,4 +1,7 @@
-"""The file of each kind of measure: writing it, and reading it back."""
+"""The file of each kind of measure: writing it, reading it back, and exporting matrices as TSV.
+
+Matrices and arrays are HDF5, images NIfTI or CIFTI, and all other kinds TSV.
+"""
 
 import csv
 import io
@@ -25,8 +28,6 @@ from bids_app.io.tables import (
     write_table,
 )
 from bids_app.measures import Measure, Output
-
-# MERGED: The file of each kind of measure: writing it, and reading it back.
 
 
 def write_output(
@@ -120,9 +121,7 @@ def _new_hdf5(path: Path) -> Iterator[h5py.File]:
 
 
 def _read_matrices(path: Path, keys: Sequence[str]) -> dict[str, np.ndarray]:
-    """By h5py's low-level calls, as `h5py.File` takes twice as long, and the group level reads
-    every matrix of everyone.
-    """
+    """`h5py.File` takes twice as long, and the group level reads every matrix of everyone."""
     access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
     access.set_file_locking(False, False)
     access.set_fclose_degree(h5py.h5f.CLOSE_WEAK)
@@ -149,9 +148,6 @@ def _dataset_name(key: str) -> str:
     return f"{key}_" if key in ("labels", ".") else key.replace("/", "\N{DIVISION SLASH}")
 
 
-# MERGED: Reading any `_relmat.h5` file, and exporting its matrices as labelled tables.
-
-
 def read_matrices(path: Path) -> tuple[dict[str, np.ndarray], list[str]]:
     """Each band's (parcels, parcels) matrix, and the parcels' names."""
     require_file(path)
@@ -174,9 +170,9 @@ def export_folder(
     written = []
     for path in list(_matrix_files(root)):
         place = path.relative_to(root)
-        own = [band for band in bands if band in read_matrices(path)[0]] if bands else None
-        if own != []:
-            written += export_matrices(path, own, folder / place.parent, overwrite)
+        present = [band for band in bands if band in read_matrices(path)[0]] if bands else None
+        if present != []:
+            written += export_matrices(path, present, folder / place.parent, overwrite)
     if not written:
         wanted = f" with the band {' or '.join(bands)}" if bands else ""
         raise InputError(f"{root}: holds no _relmat.h5 file{wanted}. Give an output folder.")

@@ -1,14 +1,19 @@
-"""Which stored runs may be analysed together."""
+"""Which stored runs may be analysed together, by the group level or in training.
 
+They must agree in their settings, their release's computation, their denoising and pass band, and
+the spelling of their conditions.
+"""
+
+import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from bids_app.errors import InputError
 from bids_app.inputs.timeseries import denoising_differences
-from bids_app.io.condition_names import require_one_spelling
 from bids_app.signals.passband import DRIFT_LIMIT
 from bids_app.store.record import RunRecord
 from bids_app.store.stored import StoredRun
@@ -78,7 +83,7 @@ def _require_alike_features(records: list[RunRecord]) -> None:
             if values != expected:
                 raise InputError(
                     f"{earlier.stem} and {record.stem} differ in the {what} "
-                    f"({'; '.join(_spell_differences(expected, values))}), so they cannot be "
+                    f"({'; '.join(_describe_differences(expected, values))}), so they cannot be "
                     "pooled. Select runs that agree, or run the participant level again for "
                     "everyone alike, with --overwrite."
                 )
@@ -94,7 +99,7 @@ def _require_one_spelling(records: list[RunRecord]) -> None:
         require_one_spelling(conditions_by_run)
 
 
-def _spell_differences(first: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
+def _describe_differences(first: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
     """Such as "hrf: spm against glover", for each key whose values differ."""
 
     def spell(value: object) -> str:
@@ -119,7 +124,7 @@ def _filtered_unlike(records: list[RunRecord]) -> tuple[RunRecord, RunRecord] | 
             return by_answer[False], by_answer[True]
     ordered = sorted(records, key=lambda record: record.knees.highest)
     edges = np.log([record.knees.highest for record in ordered])
-    if _is_low_passed(records[0]) and _are_of_two_filters(edges):
+    if _is_low_passed(records[0]) and _is_bimodal(edges):
         return ordered[0], ordered[-1]
     return None
 
@@ -134,7 +139,7 @@ def _is_high_passed(record: RunRecord) -> bool:
     return lost and record.settings.denoise_strategy is None and not _is_low_passed(record)
 
 
-def _are_of_two_filters(edges: np.ndarray) -> bool:
+def _is_bimodal(edges: np.ndarray) -> bool:
     """From the sorted logarithms of upper edges, by their best split into two clusters."""
     if np.ptp(edges) > np.log(_FAR_APART):
         return True
@@ -146,3 +151,32 @@ def _are_of_two_filters(edges: np.ndarray) -> bool:
     between = gaps**2 * below * above / len(edges) ** 2
     best = between.argmax()
     return bool(gaps[best] > np.log(_APART) and between[best] > _CLUSTERED * edges.var())
+
+
+def spelling_key(name: str) -> str:
+    """What `Go left`, `go_left` and `go-left.` have in common, or `1` and `1.0`.
+
+    Signs count, as in `CS+` and `CS-`, and so does the case of a single letter.
+    """
+    if len(name) == 1:
+        return name
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"(?<=\w)[ _-]+(?=\w)", "_", re.sub(r"(?<=\d)\.0+$|\.+$", "", folded))
+
+
+def require_one_spelling(conditions: Mapping[str, Collection[str]]) -> None:
+    """Refuse a condition that is spelt in two ways. The keys say where each set of names is from.
+
+    Two names that stand together in one set are two conditions there, and so everywhere.
+    """
+    sets = [set(names) for names in conditions.values()]
+    first: dict[str, tuple[str, str]] = {}
+    for source, names in conditions.items():
+        for name in names:
+            earlier, spelling = first.setdefault(spelling_key(name), (source, name))
+            if spelling != name and not any({spelling, name} <= together for together in sets):
+                raise InputError(
+                    f"{source} has the condition '{name}', and {earlier} has '{spelling}'. If they "
+                    "are one condition, spell it alike in the events tables; if not, give them "
+                    "more distinct names. Then run the participant level again."
+                )

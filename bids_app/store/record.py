@@ -96,15 +96,15 @@ class RunSettings:
 
     def differences(self, other: "RunSettings") -> list[str]:
         """Each difference in words, such as "--min-coverage 0.5 against 0.7"."""
-        ours, theirs = asdict(self), asdict(other)
-        return [
-            f"another {key.removesuffix('_checksum')} under the same name"
-            if key.endswith("_checksum")
-            else f"--{key.replace('_', '-')} {_spell(ours[key])} against {_spell(theirs[key])}"
-            for key in ours
-            if ours[key] != theirs[key]
-            and (key == (base := key.removesuffix("_checksum")) or ours[base] == theirs[base])
-        ]
+        ours, theirs, differences = asdict(self), asdict(other), []
+        for key in (key for key in ours if ours[key] != theirs[key]):
+            name = key.removesuffix("_checksum")
+            if name == key:
+                first, second = ("unset" if s[key] is None else s[key] for s in (ours, theirs))
+                differences.append(f"--{key.replace('_', '-')} {first} against {second}")
+            elif ours[name] == theirs[name]:
+                differences.append(f"another {name} under the same name")
+        return differences
 
 
 @dataclass(frozen=True)
@@ -252,7 +252,3 @@ def _keys(kind: Any) -> dict[str, str]:
 
 def _key(name: str) -> str:
     return name.title().replace("_", "")
-
-
-def _spell(value: object) -> str:
-    return "unset" if value is None else str(value)

@@ -1,4 +1,4 @@
-"""Reading the participant level's outputs."""
+"""Reading the participant level's outputs: `find_stored` gives a `StoredRun` for each run."""
 
 import logging
 import os
@@ -39,10 +39,6 @@ RECORD = "record.json"
 REGRESSORS = Measure(
     "regressors", "arrays", ("regressors",), "regressors", "What denoising projected out."
 )
-
-
-def sidecar_ending(ending: str) -> str:
-    return f"{ending.partition('.')[0]}.json"
 
 
 @dataclass(frozen=True)
@@ -135,9 +131,9 @@ class StoredRun:
             )
         path = self.path(measure.ending)
         with suppress(OSError, KeyError, ValueError):
-            found = read_keys(path, measure, keys)
-            if measure.scale == "identity" or not any(map(_is_all_zero, found.values())):
-                return found
+            values = read_keys(path, measure, keys)
+            if measure.scale == "identity" or not any(map(_is_all_zero, values.values())):
+                return values
         with suppress(FileNotFoundError):
             path.open("rb").close()  # If the system refuses the file, that is the cause to name.
         with suppress(OSError):
@@ -173,7 +169,7 @@ class StoredRun:
         return self._table(VOLUMES)
 
     def regressors(self) -> np.ndarray | None:
-        """(volumes, k), where the run was denoised here by a release that stores them."""
+        """(volumes, k), what denoising projected out; None if none were stored."""
         if not self.has(REGRESSORS.ending):
             return None
         return read_values(self.path(REGRESSORS.ending), REGRESSORS, "regressors")
@@ -218,35 +214,22 @@ class StoredRun:
         return read_written_table(self.path(ending), **options)
 
 
-def _is_all_zero(values: np.ndarray) -> bool:
-    """Correlations and shares never are. The first few values mostly show that."""
-    return not (values.ravel()[:16].any() or values.any())
-
-
-def stored_in(participant_folder: Path) -> list[StoredRun]:
-    """Every run of one participant that has a readable record, whole or not."""
-    runs = []
-    for folder in functional_folders(participant_folder):
-        # Unlike `glob`, `iterdir` does not take a folder that may not be read for an empty one.
-        for path in sorted(path for path in folder.iterdir() if path.match(f"sub-*_{RECORD}")):
-            try:
-                runs.append(StoredRun.read(path))
-            except DamagedRun as damage:
-                logger.warning("%s", damage)
-    return runs
-
-
-def _is_usable(run: StoredRun) -> bool:
-    if not (whole := run.is_whole()):
-        logger.warning(
-            "A file of %s is missing or damaged. Run the participant level again, which redoes it.",
-            run.record.stem,
-        )
-    return whole
-
-
 def find_stored(output_dir: str | Path, selection: Selection | None = None) -> list[StoredRun]:
-    """The selected runs whose files are all there. There is at least one, and one atlas.
+    """Find the runs that the participant level has stored.
+
+    Parameters
+    ----------
+    output_dir : str or path
+        The participant level's output folder.
+    selection : Selection, optional
+        Only these participants, sessions, tasks or atlas. A folder with several atlases needs one.
+
+    Returns
+    -------
+    list of StoredRun
+        At least one, all of one atlas. A run with a missing or damaged file is left out with a
+        warning. Each reads its files on request: `series()` is (volumes, parcels), and
+        `matrix(measure, band)` is (parcels, parcels).
 
     Examples
     --------
@@ -281,3 +264,34 @@ def find_stored(output_dir: str | Path, selection: Selection | None = None) -> l
         f"{output_dir} holds no results for the atlas {wanted}, only for {', '.join(atlases)}."
         f"{did_you_mean(wanted, atlases)} Check --atlas."
     )
+
+
+def stored_in(participant_folder: Path) -> list[StoredRun]:
+    """Every run of one participant that has a readable record, whole or not."""
+    runs = []
+    for folder in functional_folders(participant_folder):
+        # Unlike `glob`, `iterdir` does not take a folder that may not be read for an empty one.
+        for path in sorted(path for path in folder.iterdir() if path.match(f"sub-*_{RECORD}")):
+            try:
+                runs.append(StoredRun.read(path))
+            except DamagedRun as damage:
+                logger.warning("%s", damage)
+    return runs
+
+
+def sidecar_ending(ending: str) -> str:
+    return f"{ending.partition('.')[0]}.json"
+
+
+def _is_all_zero(values: np.ndarray) -> bool:
+    """Correlations and shares never are. The first few values mostly show that."""
+    return not (values.ravel()[:16].any() or values.any())
+
+
+def _is_usable(run: StoredRun) -> bool:
+    if not (whole := run.is_whole()):
+        logger.warning(
+            "A file of %s is missing or damaged. Run the participant level again, which redoes it.",
+            run.record.stem,
+        )
+    return whole

@@ -13,8 +13,7 @@ import numpy as np
 import pandas as pd
 
 from bids_app.inputs.extracted import ExtractedRun
-from bids_app.io.atomic import write_json
-from bids_app.io.folders import listed_files, publishing
+from bids_app.io.atomic import listed_files, publishing, write_json
 from bids_app.io.nifti import write_image
 from bids_app.io.tables import write_table
 from bids_app.measures import Output
@@ -47,7 +46,7 @@ def write_run(record_path: Path, record: RunRecord, results: RunResults, report:
     if record_path.exists():
         with suppress(DamagedRun):
             outdated += listed_files(record_path.parent, read_record(record_path).files)
-    with _writing(record_path, _listing(record, results.outputs), outdated) as target:
+    with _writing(record_path, _with_measures(record, results.outputs), outdated) as target:
         _write_signals(target, results)
         _write_outputs(target, results.outputs, results.extracted)
         if results.inference and results.card:
@@ -62,7 +61,7 @@ def add_outputs(
     report: Path,
 ) -> None:
     """Add to a finished run, whose other files stay as they are."""
-    with _writing(record_path, _listing(record, outputs), [report]) as target:
+    with _writing(record_path, _with_measures(record, outputs), [report]) as target:
         _write_outputs(target, outputs, extracted)
 
 
@@ -88,7 +87,7 @@ def _writing(record_path: Path, record: RunRecord, outdated: list[Path]) -> Iter
         write_record(staging / record_path.name, replace(record, files=dict(sorted(sizes.items()))))
 
 
-def _listing(record: RunRecord, outputs: Sequence[Output]) -> RunRecord:
+def _with_measures(record: RunRecord, outputs: Sequence[Output]) -> RunRecord:
     """The record with the outputs' descriptions."""
     measures = {m.name: m for m in (*record.measures, *(output.measure for output in outputs))}
     reliability = {o.measure.name: dict(o.reliability) for o in outputs if o.reliability}
@@ -101,7 +100,7 @@ def _listing(record: RunRecord, outputs: Sequence[Output]) -> RunRecord:
     )
 
 
-def _described(target: StoredRun, ending: str, **keys: Any) -> Path:
+def _with_sidecar(target: StoredRun, ending: str, **keys: Any) -> Path:
     """Write a file's sidecar, and return the file's path."""
     record = target.record
     provenance = {
@@ -116,14 +115,14 @@ def _described(target: StoredRun, ending: str, **keys: Any) -> Path:
 def _write_signals(target: StoredRun, results: RunResults) -> None:
     record, run, extracted = target.record, results.banded.run, results.extracted
     denoising = {"RepetitionTime": run.repetition_time, "Regressors": record.regressors}
-    write_series(_described(target, stored.SERIES, **denoising), run.series, run.labels)
+    write_series(_with_sidecar(target, stored.SERIES, **denoising), run.series, run.labels)
     if record.regressors:
         regressors = Output(stored.REGRESSORS, {"regressors": extracted.regressors.to_numpy(float)})
         write_output(
-            _described(target, stored.REGRESSORS.ending, **denoising), regressors, (), None
+            _with_sidecar(target, stored.REGRESSORS.ending, **denoising), regressors, (), None
         )
     coverage = extracted.parcels.table().assign(coverage=results.coverage)
-    write_table(_described(target, stored.COVERAGE), coverage)
+    write_table(_with_sidecar(target, stored.COVERAGE), coverage)
 
     timeline = extracted.timeline
     volumes = {
@@ -131,12 +130,12 @@ def _write_signals(target: StoredRun, results: RunResults) -> None:
         "framewise_displacement": timeline.displacement,
         "censored": (~timeline.kept).astype(int),
     }
-    path = _described(target, stored.VOLUMES, MeanDisplacement=record.mean_fd)
+    path = _with_sidecar(target, stored.VOLUMES, MeanDisplacement=record.mean_fd)
     write_table(path, pd.DataFrame(volumes))
 
     fit, cutoffs_hz = results.spectrum, results.banded.cutoffs_hz
     curves = {"power": fit.power, "lorentzian": fit.lorentzian, "spline": fit.spline}
-    path = _described(
+    path = _with_sidecar(
         target,
         stored.SPECTRUM,
         Knee1Hz=fit.knees.first,
@@ -149,12 +148,12 @@ def _write_signals(target: StoredRun, results: RunResults) -> None:
     )
     write_table(path, pd.DataFrame({"frequency": fit.frequencies} | curves))
     if image := extracted.mean_image:
-        write_image(_described(target, stored.MEAN_IMAGE), image.mean, image.affine)
+        write_image(_with_sidecar(target, stored.MEAN_IMAGE), image.mean, image.affine)
         about = {
             "Description": "The atlas on the run's grid.",
             "SpatialReference": record.sources[0].uri,
         }
-        write_image(_described(target, stored.LABEL_IMAGE, **about), image.labels, image.affine)
+        write_image(_with_sidecar(target, stored.LABEL_IMAGE, **about), image.labels, image.affine)
 
 
 def _write_outputs(target: StoredRun, outputs: Sequence[Output], extracted: ExtractedRun) -> None:
@@ -166,12 +165,12 @@ def _write_outputs(target: StoredRun, outputs: Sequence[Output], extracted: Extr
         keys = {"Description": measure.description, **output.sidecar}
         if measure.kind == "matrix" or output.reliability:
             keys["SplitHalfReliability"] = output.reliability
-        path = _described(target, measure.ending, **keys)
+        path = _with_sidecar(target, measure.ending, **keys)
         write_output(path, output, extracted.parcels.names, grid)
 
 
 def _write_prediction(target: StoredRun, inference: Inference, card: ModelCard) -> None:
-    _described(
+    _with_sidecar(
         target,
         stored.PREDICTION,
         Model=card.name,

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from bids_app.errors import InputError
-from bids_app.io.folders import holds_result, listed_files, publishing
+from bids_app.io.atomic import holds_result, listed_files, publishing
 from tests.builders import contents
 
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import bids_app
@@ -93,3 +94,8 @@ def test_many_failures_are_shown_briefly():
     failures = {f"sub-{number}": "why\ntraceback" for number in range(40)}
     lines = repr(ParticipantSummary(0, 0, failures, Path("out"))).splitlines()
     assert lines[1:] == [*(f"  sub-{n}: why" for n in range(5)), "  and 35 more in `failures`"]
+
+
+def test_a_table_is_not_taken_in_place_of_a_file(tmp_path):
+    with pytest.raises(bids_app.InputError, match="participants_file: a path is needed"):
+        bids_app.run_participant(tmp_path, tmp_path / "out", participants_file=pd.DataFrame())

@@ -17,10 +17,10 @@ from sklearn.metrics.pairwise import nan_euclidean_distances
 from bids_app.errors import InputError, did_you_mean
 from bids_app.features.trials.description import FEATURE, TRIALS
 from bids_app.features.trials.responses import impulse_height
-from bids_app.io.condition_names import require_one_spelling
 from bids_app.measures import Output
 from bids_app.models.base import CohortShape
 from bids_app.models.inference import FEATURE_SETTINGS
+from bids_app.store.pooling import require_one_spelling
 
 MAX_TOKENS = 10_000
 PARCELS, NETWORKS = "parcels", "networks"

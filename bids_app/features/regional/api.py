@@ -24,25 +24,29 @@ def regional_measures(
     kept: ArrayLike | None = None,
     knees: tuple[float, float] | None = None,
 ) -> dict[str, np.ndarray]:
-    """`alff`, `falff` and, for an image, `reho`: 3D maps, or a value for each column of a table.
-
-    Maps are zero outside the mask. NaN marks a series that is constant or not finite, ReHo
-    without a neighbour, and with a warning the ALFF of series that were z-scored.
+    """Compute ALFF, fALFF and, for an image, ReHo from 0.01 to 0.08 Hz.
 
     Parameters
     ----------
-    bold : (x, y, z, volumes) or (volumes, columns)
+    bold : array of shape (x, y, z, volumes) or (volumes, columns)
         Not band-passed.
-    repetition_time
-        Seconds.
-    mask : (x, y, z)
-        An image's brain mask.
-    confounds : (volumes, k)
+    repetition_time : float
+        In seconds.
+    mask : array of shape (x, y, z), optional
+        The brain mask, which an image needs.
+    confounds : array of shape (volumes, k), optional
         Regressors to project out, drifts among them.
-    kept : (volumes,) bool
+    kept : array of shape (volumes,) of bool, optional
         False for volumes to censor.
-    knees
-        Two cuts in Hz, for `alff_ultralow`, `alff_low` and `alff_high` as well.
+    knees : pair of float, optional
+        Cut-offs in Hz, for `alff_ultralow`, `alff_low` and `alff_high` as well.
+
+    Returns
+    -------
+    dict of arrays of shape (x, y, z) or (columns,)
+        `alff` in the units of `bold`, and `falff` and `reho` from 0 to 1. Maps are zero outside the
+        mask. NaN marks a series that is constant or not finite, ReHo without a neighbour, and with
+        a warning the ALFF of series that were z-scored.
 
     Examples
     --------
@@ -76,7 +80,7 @@ def regional_measures(
     if voxels is None:
         del values["reho"]
     return {
-        key: voxels.as_image(own) if voxels else own
-        for key, own in values.items()
+        key: voxels.as_image(measure) if voxels else measure
+        for key, measure in values.items()
         if bins.undefined.get(key) in (None, NO_AMPLITUDE)
     }

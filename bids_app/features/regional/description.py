@@ -1,4 +1,7 @@
-"""What the regional measures are, for records, sidecars and the methods paragraph."""
+"""What the regional measures are: their frequency bins, their `Measure`s and the methods text.
+
+`choose_bins` also says why a run is too short, too slow or too filtered for some of them.
+"""
 
 from dataclasses import dataclass
 
@@ -10,8 +13,6 @@ from bids_app.reports.page import listed
 from bids_app.signals.passband import DRIFT_LIMIT
 from bids_app.signals.run import BANDS
 
-# MERGED: The frequency bins of each measure, and why a run may have none for some.
-
 LOWEST_HZ, HIGHEST_HZ = 0.01, 0.08
 MAPS = ("alff", "falff", "reho")
 BAND_KEYS = tuple(f"alff_{band}" for band in BANDS)
@@ -20,65 +21,11 @@ NO_AMPLITUDE = (
     "The series were standardised (z-scored), so they have lost the amplitude that ALFF measures."
 )
 # The rows of `Bins.masks`. The first three hold every frequency above 0 Hz once.
-SLOWER, MAIN, FASTER, OWN = 0, 1, 2, slice(3, None)
+SLOWER, MAIN, FASTER, RUN_BANDS = 0, 1, 2, slice(3, None)
 # An earlier filter's upper edge is found from the spectrum only so well.
 _EDGE_TOLERANCE = 0.85
 # Hz. A bin that lies on a limit belongs to the band, however the two were rounded.
 _ROUNDING = 1e-9
-
-
-@dataclass(frozen=True)
-class Bins:
-    """(6, volumes // 2 + 1) bool `masks`, and by key why a measure is `undefined`."""
-
-    masks: np.ndarray
-    undefined: dict[str, str]
-
-
-def choose_bins(
-    kept: np.ndarray,
-    repetition_time: float,
-    cutoffs_hz: tuple[float, float] | None,
-    pass_band: tuple[float, float] | None = None,
-    standardised: bool = False,
-) -> Bins:
-    """`cutoffs_hz` part the run's own bands. `pass_band` is what an earlier filter left, in Hz.
-
-    Series that were `standardised` have no amplitude. fALFF and ReHo do not depend on the scale.
-    """
-    hertz, nyquist = np.fft.rfftfreq(len(kept), repetition_time), 0.5 / repetition_time
-    lowest, highest = pass_band or (0, nyquist)
-    low_passed, high_passed = highest < 0.99 * nyquist, lowest > max(DRIFT_LIMIT, 3.5 * hertz[1])
-    part = np.searchsorted([LOWEST_HZ - _ROUNDING, HIGHEST_HZ + _ROUNDING], hertz)
-    own = np.searchsorted(cutoffs_hz or (), hertz, side="right")
-    passed = (hertz <= (highest if low_passed else np.inf)) & (
-        hertz >= (lowest if high_passed else 0)
-    )
-    rows = np.arange(3)[:, None]
-    masks = np.vstack([part == rows, (own == rows) & passed]) & (hertz > 0)
-
-    undefined = {}
-    band, seconds = f"{LOWEST_HZ} to {HIGHEST_HZ} Hz", kept.sum() * repetition_time
-    filtered = f"The series were filtered to {lowest:.2g} to {highest:.2g} Hz"
-    if low_passed or high_passed:
-        undefined["falff"] = f"{filtered}, so the band's share of all amplitude is unknown."
-    if standardised:
-        undefined |= dict.fromkeys(("alff", *BAND_KEYS), NO_AMPLITUDE)
-    if seconds < 1 / LOWEST_HZ:
-        reason = f"The run has {seconds:g} usable seconds, and {band} needs {1 / LOWEST_HZ:g}."
-        undefined |= dict.fromkeys(MAPS, reason)
-    elif nyquist < HIGHEST_HZ:
-        reason = f"A repetition time of {repetition_time:g} s is too long for {band}."
-        undefined |= dict.fromkeys(MAPS, reason)
-    elif high_passed or highest < _EDGE_TOLERANCE * HIGHEST_HZ:
-        undefined |= dict.fromkeys(MAPS, f"{filtered}, which leaves out part of {band}.")
-    for key, mask in zip(BAND_KEYS, masks[OWN], strict=True):
-        if cutoffs_hz is None or not mask.any():
-            undefined[key] = "The run has no frequency in this band."
-    return Bins(masks, undefined)
-
-
-# MERGED: What the regional measures are, for records, sidecars and the methods paragraph.
 
 NAME = "regional"
 # What the measures were computed from. The amplitude of a mean is not the mean of amplitudes.
@@ -124,20 +71,71 @@ _ZANG_REHO = Reference(
 )
 
 
+@dataclass(frozen=True)
+class Bins:
+    """(6, volumes // 2 + 1) bool `masks`, and by key why a measure is `undefined`."""
+
+    masks: np.ndarray
+    undefined: dict[str, str]
+
+
+def choose_bins(
+    kept: np.ndarray,
+    repetition_time: float,
+    cutoffs_hz: tuple[float, float] | None,
+    pass_band: tuple[float, float] | None = None,
+    standardised: bool = False,
+) -> Bins:
+    """`cutoffs_hz` part the run's own bands. `pass_band` is what an earlier filter left, in Hz.
+
+    Series that were `standardised` have no amplitude. fALFF and ReHo do not depend on the scale.
+    """
+    hertz, nyquist = np.fft.rfftfreq(len(kept), repetition_time), 0.5 / repetition_time
+    lowest, highest = pass_band or (0, nyquist)
+    low_passed, high_passed = highest < 0.99 * nyquist, lowest > max(DRIFT_LIMIT, 3.5 * hertz[1])
+    part = np.searchsorted([LOWEST_HZ - _ROUNDING, HIGHEST_HZ + _ROUNDING], hertz)
+    band_of_bin = np.searchsorted(cutoffs_hz or (), hertz, side="right")
+    passed = (hertz <= (highest if low_passed else np.inf)) & (
+        hertz >= (lowest if high_passed else 0)
+    )
+    rows = np.arange(3)[:, None]
+    masks = np.vstack([part == rows, (band_of_bin == rows) & passed]) & (hertz > 0)
+
+    undefined = {}
+    band, seconds = f"{LOWEST_HZ} to {HIGHEST_HZ} Hz", kept.sum() * repetition_time
+    filtered = f"The series were filtered to {lowest:.2g} to {highest:.2g} Hz"
+    if low_passed or high_passed:
+        undefined["falff"] = f"{filtered}, so the band's share of all amplitude is unknown."
+    if standardised:
+        undefined |= dict.fromkeys(("alff", *BAND_KEYS), NO_AMPLITUDE)
+    if seconds < 1 / LOWEST_HZ:
+        reason = f"The run has {seconds:g} usable seconds, and {band} needs {1 / LOWEST_HZ:g}."
+        undefined |= dict.fromkeys(MAPS, reason)
+    elif nyquist < HIGHEST_HZ:
+        reason = f"A repetition time of {repetition_time:g} s is too long for {band}."
+        undefined |= dict.fromkeys(MAPS, reason)
+    elif high_passed or highest < _EDGE_TOLERANCE * HIGHEST_HZ:
+        undefined |= dict.fromkeys(MAPS, f"{filtered}, which leaves out part of {band}.")
+    for key, mask in zip(BAND_KEYS, masks[RUN_BANDS], strict=True):
+        if cutoffs_hz is None or not mask.any():
+            undefined[key] = "The run has no frequency in this band."
+    return Bins(masks, undefined)
+
+
 def methods(table: Output) -> Methods:
     """Of a run's parcel table. Only the measures that the run allowed are named."""
-    has = {key for key, values in table.values.items() if np.isfinite(values).any()}
+    defined = {key for key, values in table.values.items() if np.isfinite(values).any()}
     named = {
         "alff": ("the amplitude of low-frequency fluctuations (ALFF; {})", _ZANG_ALFF),
         "falff": ("that amplitude's fraction of all amplitude (fALFF; {})", _ZOU),
         "reho": ("regional homogeneity (ReHo; {})", _ZANG_REHO),
     }
-    found = [entry for key, entry in named.items() if key in has]
+    computed = [entry for key, entry in named.items() if key in defined]
     measures = []
-    if found:
-        names = [name.format(in_text(work)) for name, work in found]
+    if computed:
+        names = [name.format(in_text(work)) for name, work in computed]
         measures.append(f"{listed(names)} from {_BAND}")
-    if bands := [band for band, key in zip(BANDS, BAND_KEYS, strict=True) if key in has]:
+    if bands := [band for band, key in zip(BANDS, BAND_KEYS, strict=True) if key in defined]:
         measures.append(f"the mean Fourier amplitude in the {listed(bands)} band")
     if not measures:
         return Methods("")
@@ -148,11 +146,11 @@ def methods(table: Output) -> Methods:
         else f"in the denoised {source} without smoothing, and averaged within parcels"
     )
     text = f"Regional measures were computed {where}: {', and '.join(measures)}."
-    if "reho" in has:
+    if "reho" in defined:
         around = "voxel and up to 26" if source == VOXELS else "grayordinate and its direct"
         text += f" ReHo was Kendall's W of a {around} neighbours."
     text += " Any censored volumes were left out, and the bias that this causes was corrected."
-    return Methods(text, tuple(work for _, work in found))
+    return Methods(text, tuple(work for _, work in computed))
 
 
 def table_measure(source: str) -> Measure:

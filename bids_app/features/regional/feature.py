@@ -59,7 +59,7 @@ class Regional(Feature):
             return True
         table = stored.output(description.NAME)
         if table.sidecar["NotComputed"].get("reho") == _NO_SURFACE:
-            return len(find_surfaces(dataset, files, anyones=True)) < 2
+            return len(find_surfaces(dataset, files, any_participant=True)) < 2
         return not is_regional_outdated(table, stored.run)
 
     def compute(
@@ -86,8 +86,8 @@ def _bins(extracted: ExtractedRun, banded: BandedRun) -> Bins:
     run, pass_band, standardised = banded.run, None, extracted.standardised
     if extracted.voxels is None:
         stated = extracted.pass_band or (None, None)
-        found = find_pass_band(measure_spectrum(run), run.repetition_time, stated)
-        pass_band = found.lowest, found.highest
+        estimated = find_pass_band(measure_spectrum(run), run.repetition_time, stated)
+        pass_band = estimated.lowest, estimated.highest
     else:
         standardised = standardised or has_unit_variance(extracted.voxels.series, run.kept)
     return choose_bins(run.kept, run.repetition_time, banded.cutoffs_hz, pass_band, standardised)

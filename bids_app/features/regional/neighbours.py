@@ -1,4 +1,8 @@
-"""Who neighbours whom: sparse (locations, locations) matrices of ones, with the diagonal."""
+"""The neighbourhoods of ReHo, as sparse (locations, locations) matrices of ones with the diagonal.
+
+A voxel has up to 26 neighbours. A vertex has those of its mesh, which is built here for fsLR 32k
+and otherwise read from a surface file.
+"""
 
 from collections.abc import Mapping
 from itertools import combinations
@@ -18,8 +22,6 @@ from bids_app.inputs.listing import RunFiles
 from bids_app.io.names import Name
 from bids_app.io.nifti import reading
 
-# MERGED: Who neighbours whom: sparse (locations, locations) matrices of ones, with the diagonal.
-
 FSLR_VERTICES = 32_492
 # The fsLR 32k mesh is an icosahedron with these faces, whose edges are cut into 57 steps.
 _FSLR_STEPS = 57
@@ -28,6 +30,10 @@ _FSLR_FACES = (
     *((4, 1, 0), (4, 5, 1), (4, 9, 5), (5, 10, 2), (10, 6, 2), (6, 11, 7), (11, 9, 8)),
     *((9, 4, 8), (8, 4, 0), (11, 8, 7), (6, 7, 3), (6, 3, 2), (11, 10, 9)),
 )
+
+_STRUCTURES = {"L": "CIFTI_STRUCTURE_CORTEX_LEFT", "R": "CIFTI_STRUCTURE_CORTEX_RIGHT"}
+# A hemisphere's mesh for each of fMRIPrep's numbers of grayordinates.
+_DENSITIES = {"91k": "32k", "170k": "59k"}
 
 
 def voxel_neighbours(indices: np.ndarray) -> sparse.csr_array:
@@ -81,25 +87,20 @@ def fslr_triangles() -> np.ndarray:
     return np.concatenate(triangles)
 
 
-# MERGED: The neighbours of a CIFTI run's grayordinates.
-
-_STRUCTURES = {"L": "CIFTI_STRUCTURE_CORTEX_LEFT", "R": "CIFTI_STRUCTURE_CORTEX_RIGHT"}
-# A hemisphere's mesh for each of fMRIPrep's numbers of grayordinates.
-_DENSITIES = {"91k": "32k", "170k": "59k"}
-
-
-def find_surfaces(dataset: Dataset, files: RunFiles, anyones: bool = False) -> dict[str, Path]:
+def find_surfaces(
+    dataset: Dataset, files: RunFiles, any_participant: bool = False
+) -> dict[str, Path]:
     """By CIFTI structure, one of the person's fsLR surfaces; all have the same triangles.
 
-    With `anyones`, TemplateFlow's or another person's serve too. A surface without `den-`, such
-    as `space-fsLR_desc-reg_sphere`, has the person's own mesh, and a flat one is cut open.
+    With `any_participant`, TemplateFlow's or another person's serve too. A surface without
+    `den-`, such as `space-fsLR_desc-reg_sphere`, has the native mesh, and a flat one is cut open.
     """
     if files.data.extension != ".dtseries.nii":
         return {}
     density = files.data.pairs.get("den", "91k")
-    found: dict[str, Path] = {}
+    surfaces: dict[str, Path] = {}
     places = [(dataset.root / f"sub-{files.data.pairs['sub']}", "**/anat")]
-    if anyones:
+    if any_participant:
         places += [(templateflow_home(), "tpl-fsLR"), (dataset.root, "sub-*/**/anat")]
     for folder, pattern in places:
         for name in map(Name.of, sorted(folder.glob(f"{pattern}/*.surf.gii"))):
@@ -112,10 +113,10 @@ def find_surfaces(dataset: Dataset, files: RunFiles, anyones: bool = False) -> d
                 and name.path.is_file()
                 and name.path.stat().st_size  # TemplateFlow has empty placeholders.
             ):
-                found.setdefault(_STRUCTURES[pairs["hemi"]], name.path)
-        if len(found) == len(_STRUCTURES):
+                surfaces.setdefault(_STRUCTURES[pairs["hemi"]], name.path)
+        if len(surfaces) == len(_STRUCTURES):
             break
-    return found
+    return surfaces
 
 
 def lacks_mesh(layout: object, surfaces: Mapping[str, Path]) -> bool:

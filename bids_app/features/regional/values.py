@@ -1,20 +1,108 @@
-"""The regional measures of any series: voxels, grayordinates or parcel means."""
+"""ALFF, fALFF and ReHo of any series: voxels, grayordinates or parcel means.
+
+`regional_values` takes the series in blocks. `Spectra` denoises and transforms each block, on the
+scale of a run without censoring, and `Homogeneity` gives Kendall's W from the same transform.
+"""
 
 import numpy as np
 from scipy import fft, sparse
 
-from bids_app.features.regional.description import BAND_KEYS, FASTER, KEYS, MAIN, OWN, SLOWER, Bins
+from bids_app.features.regional.description import (
+    BAND_KEYS,
+    FASTER,
+    KEYS,
+    MAIN,
+    RUN_BANDS,
+    SLOWER,
+    Bins,
+)
 from bids_app.inputs.extracted import is_standardised
 from bids_app.io.spilled import Series, column_blocks
 from bids_app.signals.censoring import Gaps, probe_pools, unmixing_weights
 from bids_app.signals.denoise import denoise, orthonormal_basis
 from bids_app.signals.spectrum import quadrature_probes
 
-# MERGED: The Fourier amplitudes of denoised series, on the scale of a run without censoring.
-
 # Some weights are negative. They may take no more than this share of a band's power.
 MOST_REMOVED = 0.8
 _DECONVOLUTION_STEPS = 10
+
+_BLOCK_VALUES = 2**19
+_TYPICAL_SERIES = 500
+
+
+def regional_values(
+    series: Series,
+    regressors: np.ndarray,
+    kept: np.ndarray,
+    bins: Bins,
+    neighbours: sparse.csr_array | None = None,
+) -> dict[str, np.ndarray]:
+    """(locations,) float32 for each of `KEYS`.
+
+    With A_k = 2 |X_k| / volumes the amplitudes of the denoised series' Fourier transform, ALFF is
+    their mean in a band, and fALFF is their sum in the band over their sum above 0 Hz.
+
+    NaN marks a series that is constant or not finite in the kept volumes, a measure that `bins`
+    leave undefined, and ReHo without neighbours.
+
+    Parameters
+    ----------
+    series : (volumes, locations)
+        Of any real type. It is neither changed nor copied whole.
+    regressors : (volumes, k)
+        Projected out over the kept volumes.
+    kept : (volumes,) bool
+        False where censored. The first and the last are true.
+    """
+    volumes, locations = series.shape
+    spectra = Spectra(regressors, kept, bins.masks, _typical(series, kept))
+    block = max(_BLOCK_VALUES // volumes, 1)
+    homogeneity = None
+    if neighbours is not None and "reho" not in bins.undefined:
+        homogeneity = Homogeneity(neighbours, spectra, block)
+    sums = np.empty((locations, len(bins.masks)), np.float32)
+    for columns, block_series in column_blocks(series, block):
+        with np.errstate(invalid="ignore", over="ignore"):
+            coefficients = spectra.transform(block_series)
+            coefficients[:, 0] = 0
+            amplitudes = np.abs(coefficients)
+            total = amplitudes.sum(axis=1)
+            silent = ~np.isfinite(total) | (total == 0)
+            coefficients[silent] = amplitudes[silent] = 0
+            band_sums = spectra.summed_amplitudes(amplitudes)
+        sums[columns] = np.where(silent[:, None], np.nan, band_sums)
+        if homogeneity:
+            homogeneity.add(coefficients, amplitudes)
+
+    means = sums / np.maximum(bins.masks.sum(axis=1), 1).astype(np.float32)
+    values = {
+        "alff": means[:, MAIN],
+        "falff": sums[:, MAIN] / sums[:, [SLOWER, MAIN, FASTER]].sum(axis=1),
+        **({"reho": homogeneity.values} if homogeneity else {}),
+        **dict(zip(BAND_KEYS, means[:, RUN_BANDS].T, strict=True)),
+    }
+    defined = values.keys() - bins.undefined.keys()
+    return {k: values[k] if k in defined else np.full(locations, np.nan, np.float32) for k in KEYS}
+
+
+def has_unit_variance(series: Series, kept: np.ndarray) -> bool:
+    """Whether (volumes, locations) series were z-scored, judged by a block from their middle."""
+    start = max(series.shape[1] - _TYPICAL_SERIES, 0) // 2
+    return is_standardised(series[:, start : start + _TYPICAL_SERIES], kept)
+
+
+def _typical(series: Series, kept: np.ndarray) -> np.ndarray:
+    """Some series that are finite and vary, from all over; none are needed without censoring."""
+    if kept.all():
+        return np.empty((len(kept), 0))
+    usable = np.zeros(series.shape[1], bool)
+    for columns, block in column_blocks(series):
+        measured = block[kept]
+        highest, lowest = measured.max(axis=0), measured.min(axis=0)
+        usable[columns] = np.isfinite(highest) & np.isfinite(lowest) & (highest > lowest)
+    chosen = np.zeros_like(usable)
+    chosen[np.flatnonzero(usable)[:: usable.sum() // _TYPICAL_SERIES + 1]] = True
+    return np.hstack([block[:, chosen[columns]] for columns, block in column_blocks(series)])
 
 
 class Spectra:
@@ -93,7 +181,7 @@ class Spectra:
             return (np.abs(coefficients[:, 1:]) ** 2).reshape(2, -1, count).mean(axis=0).T
 
         uncensored = Spectra(regressors, np.ones(volumes, bool), self.bands, typical)
-        whole, mixing = (response(own.transform(probes)) for own in (uncensored, self))
+        whole, mixing = (response(spectra.transform(probes)) for spectra in (uncensored, self))
         power = np.mean(np.abs(self.transform(typical)[:, 1:]) ** 2, axis=0)
         power /= power.mean()
         used = self.bands.any(axis=1)
@@ -112,9 +200,6 @@ class Spectra:
         factors = np.ones(len(self.bands), np.float32)
         factors[used] = wanted / seen
         return weights, factors
-
-
-# MERGED: Regional homogeneity: Kendall's W of each location's series and its neighbours'.
 
 
 class Homogeneity:
@@ -184,11 +269,13 @@ class Homogeneity:
         rows = slice(number * self._block, (number + 1) * self._block)
         held = zip(*(self._held[source] for source in needed.tolist()), strict=True)
         parts = [np.concatenate(blocks) for blocks in held]
-        own = self._neighbours[rows]
+        adjacency = self._neighbours[rows]
         skipped = np.zeros(needed[-1] + 1, np.int32)
         skipped[needed] = (needed - np.arange(len(needed))) * self._block
-        columns = own.indices - skipped[own.indices // self._block]
-        near = sparse.csr_array((own.data, columns, own.indptr), (own.shape[0], len(parts[0])))
+        columns = adjacency.indices - skipped[adjacency.indices // self._block]
+        near = sparse.csr_array(
+            (adjacency.data, columns, adjacency.indptr), (adjacency.shape[0], len(parts[0]))
+        )
         members, ranks, *censored = (near @ part for part in parts)
         defined = (self._held[number][0] > 0) & (members > 1)
         members = np.where(defined, members, np.nan)
@@ -223,84 +310,3 @@ def centred_ranks(series: np.ndarray) -> np.ndarray:
     keys.sort(axis=1)
     ranks = keys.astype(np.int16) - np.int16(n // 2)
     return ranks if 27 * (n // 2) < 2**15 else ranks.astype(np.int32)
-
-
-# MERGED: The regional measures of any series: voxels, grayordinates or parcel means.
-
-_BLOCK_VALUES = 2**19
-_TYPICAL_SERIES = 500
-
-
-def regional_values(
-    series: Series,
-    regressors: np.ndarray,
-    kept: np.ndarray,
-    bins: Bins,
-    neighbours: sparse.csr_array | None = None,
-) -> dict[str, np.ndarray]:
-    """(locations,) float32 for each of `KEYS`.
-
-    With A_k = 2 |X_k| / volumes the amplitudes of the denoised series' Fourier transform, ALFF is
-    their mean in a band, and fALFF is their sum in the band over their sum above 0 Hz.
-
-    NaN marks a series that is constant or not finite in the kept volumes, a measure that `bins`
-    leave undefined, and ReHo without neighbours.
-
-    Parameters
-    ----------
-    series : (volumes, locations)
-        Of any real type. It is neither changed nor copied whole.
-    regressors : (volumes, k)
-        Projected out over the kept volumes.
-    kept : (volumes,) bool
-        False where censored. The first and the last are true.
-    """
-    volumes, locations = series.shape
-    spectra = Spectra(regressors, kept, bins.masks, _typical(series, kept))
-    block = max(_BLOCK_VALUES // volumes, 1)
-    homogeneity = None
-    if neighbours is not None and "reho" not in bins.undefined:
-        homogeneity = Homogeneity(neighbours, spectra, block)
-    sums = np.empty((locations, len(bins.masks)), np.float32)
-    for columns, own in column_blocks(series, block):
-        with np.errstate(invalid="ignore", over="ignore"):
-            coefficients = spectra.transform(own)
-            coefficients[:, 0] = 0
-            amplitudes = np.abs(coefficients)
-            total = amplitudes.sum(axis=1)
-            silent = ~np.isfinite(total) | (total == 0)
-            coefficients[silent] = amplitudes[silent] = 0
-            found = spectra.summed_amplitudes(amplitudes)
-        sums[columns] = np.where(silent[:, None], np.nan, found)
-        if homogeneity:
-            homogeneity.add(coefficients, amplitudes)
-
-    means = sums / np.maximum(bins.masks.sum(axis=1), 1).astype(np.float32)
-    values = {
-        "alff": means[:, MAIN],
-        "falff": sums[:, MAIN] / sums[:, [SLOWER, MAIN, FASTER]].sum(axis=1),
-        **({"reho": homogeneity.values} if homogeneity else {}),
-        **dict(zip(BAND_KEYS, means[:, OWN].T, strict=True)),
-    }
-    defined = values.keys() - bins.undefined.keys()
-    return {k: values[k] if k in defined else np.full(locations, np.nan, np.float32) for k in KEYS}
-
-
-def has_unit_variance(series: Series, kept: np.ndarray) -> bool:
-    """Whether (volumes, locations) series were z-scored, judged by a block from their middle."""
-    start = max(series.shape[1] - _TYPICAL_SERIES, 0) // 2
-    return is_standardised(series[:, start : start + _TYPICAL_SERIES], kept)
-
-
-def _typical(series: Series, kept: np.ndarray) -> np.ndarray:
-    """Some series that are finite and vary, from all over; none are needed without censoring."""
-    if kept.all():
-        return np.empty((len(kept), 0))
-    usable = np.zeros(series.shape[1], bool)
-    for columns, own in column_blocks(series):
-        measured = own[kept]
-        highest, lowest = measured.max(axis=0), measured.min(axis=0)
-        usable[columns] = np.isfinite(highest) & np.isfinite(lowest) & (highest > lowest)
-    chosen = np.zeros_like(usable)
-    chosen[np.flatnonzero(usable)[:: usable.sum() // _TYPICAL_SERIES + 1]] = True
-    return np.hstack([own[:, chosen[columns]] for columns, own in column_blocks(series)])

@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bids_app.errors import InputError
-from bids_app.features.trials.betas import ESTIMATORS, Scan, TrialBetas, fit_betas
-from bids_app.features.trials.events import TRIAL_TYPE, given_events
-from bids_app.features.trials.responses import HRFS
+from bids_app.features.trials import ESTIMATORS, HRFS
+from bids_app.features.trials.betas import GlmInput, TrialBetas, fit_betas
+from bids_app.features.trials.events import TRIAL_TYPE, load_events
 from bids_app.inputs.extracted import is_standardised
 from bids_app.inputs.given import checked_arrays, checked_number
 from bids_app.io.limits import check_repetition_time
@@ -25,31 +24,42 @@ def trial_betas(
     kept: ArrayLike | None = None,
     start_time: float = 0.0,
     drift_period: float | None = DRIFT_PERIOD_SECONDS,
-    estimator: str = "lss",
-    hrf: str = "spm",
+    estimator: str = ESTIMATORS[0],
+    hrf: str = HRFS[0],
     trial_column: str = TRIAL_TYPE,
 ) -> TrialBetas:
     """The betas of each trial and condition of one task run.
 
     Parameters
     ----------
-    series : (volumes, parcels or voxels)
-        Before denoising. A column of NaN, or a constant one, gets NaN.
-    repetition_time
-        Seconds.
-    events
-        A BIDS events table, or its path.
-    confounds : (volumes, k)
+    series : array of shape (volumes, parcels)
+        Or of voxels; before denoising. A column of NaN, or a constant one, gets NaN.
+    repetition_time : float
+        In seconds.
+    events : DataFrame or path
+        A BIDS events table.
+    confounds : array of shape (volumes, k), optional
         Regressors to fit in the same model.
-    kept : (volumes,) bool
+    kept : array of shape (volumes,) of bool, optional
         False for dummy scans and volumes to censor.
-    start_time
+    start_time : float
         The time of the first row on the events' clock in seconds, as fMRIPrep's `StartTime`,
         plus the time of any volumes that were dropped before it.
-    drift_period
+    drift_period : float or None
         Cosines slower than this many seconds are fitted too. None if `confounds` hold the drifts.
-    estimator, hrf, trial_column
-        As `--trial-estimator`, `--hrf` and `--trial-column`.
+    estimator : {"lss", "lsa", "ridge"}
+        A model for each trial, one for all, or one for all with a ridge penalty.
+    hrf : {"spm", "glover"}
+        The haemodynamic response.
+    trial_column : str
+        The column of `events` with the conditions.
+
+    Returns
+    -------
+    TrialBetas
+        `trials` is (trials, parcels). By condition, `conditions` has (parcels,) betas and
+        `correlation` their (parcels, parcels) beta-series correlation. `units` is percent signal
+        change if the series have a baseline, and else their own.
 
     Examples
     --------
@@ -62,14 +72,13 @@ def trial_betas(
     repetition_time = checked_number(repetition_time, "repetition_time")
     start_time = checked_number(start_time, "start_time")
     check_repetition_time(repetition_time, "repetition_time")
-    for name, value, choices in (("estimator", estimator, ESTIMATORS), ("hrf", hrf, HRFS)):
-        if value not in choices:
-            raise InputError(f"{name} is {value!r}. Choose from {', '.join(choices)}.")
     values, regressors, usable = checked_arrays(series, confounds, kept)
     if drift_period:
         drifts = cosine_drifts(len(values), repetition_time, drift_period)
         regressors = np.hstack([regressors, drifts])
-    trials = given_events(events, trial_column)
+    trials = load_events(events, trial_column)
     times = start_time + repetition_time * np.arange(len(values))
-    scan = Scan(times, usable, values[usable], regressors[usable], is_standardised(values, usable))
+    scan = GlmInput(
+        times, usable, values[usable], regressors[usable], is_standardised(values, usable)
+    )
     return fit_betas(scan, trials, estimator, hrf)

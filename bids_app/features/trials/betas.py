@@ -1,108 +1,42 @@
-"""From a run's series and events to its betas."""
+"""The GLM of a task run: a beta for each trial and for each condition.
+
+Each estimator (LSS, LSA, ridge) is a matrix of weights W, and the betas of (volumes, parcels)
+series Y are W Y. Its regressors come with the confounds, drifts and mean projected out, which gives
+the betas of a model that holds those too (the Frisch-Waugh-Lovell theorem). A row of NaN in W
+cannot be estimated.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from bids_app.errors import InputError
+from bids_app.features.trials import ESTIMATORS, HRFS
 from bids_app.features.trials.events import Events
 from bids_app.features.trials.responses import IMPULSE_SECONDS, trial_responses
 from bids_app.signals.connectivity import correlate_columns
 from bids_app.signals.denoise import denoise
 
-# MERGED: Estimators of betas, each as weights W: the betas of (volumes, parcels) series Y are W
-# MERGED: Y.
-# MERGED:
-# MERGED: Regressors come with the confounds, drifts and mean projected out, which gives the betas
-# MERGED: of a model
-# MERGED: that holds those too (the Frisch-Waugh-Lovell theorem). A row of NaN cannot be
-# MERGED: estimated.
-
-ESTIMATORS = ("lss", "lsa", "ridge")
 # A direction of regressors of unit length counts as empty below this length.
-_EMPTY = 1e-7
+_RANK_TOLERANCE = 1e-7
 # Ridge penalties to choose from, as multiples of a regressor's mean sum of squares.
 _PENALTIES = np.logspace(-3, 3, 61)
-
-
-def least_squares(regressors: np.ndarray) -> np.ndarray:
-    """(k, volumes) weights of one model with all (volumes, k) regressors."""
-    inverse, estimable = _pseudoinverse(regressors)
-    return np.where(estimable[:, None], inverse, np.nan)
-
-
-def separate_least_squares(trials: np.ndarray, membership: np.ndarray) -> np.ndarray:
-    """(trials, volumes) weights of a model for each trial, with the others summed by condition.
-
-    The model of trial x in condition c spans the same space as x and the conditions' sums S. With
-    a = S+ x, and r = x - S a what the sums leave of x, its beta is therefore
-
-        (S+ y)[c] + (1 - a[c]) r'y / r'r
-
-    so that one pseudoinverse S+ serves all trials. For a condition's only trial, r is zero.
-
-    Parameters
-    ----------
-    trials : (volumes, trials)
-    membership : (trials, conditions) bool
-    """
-    sums, own = trials @ membership, membership.argmax(axis=1)
-    inverse, estimable = _pseudoinverse(sums)
-    shares = inverse @ trials
-    rest = trials - sums @ shares
-    lacking = 1 - shares[own, np.arange(len(own))]
-    squares = np.einsum("vt,vt->t", rest, rest)
-    apart = squares > _EMPTY**2 * np.einsum("vt,vt->t", trials, trials)
-    weights = inverse[own] + (rest * lacking / np.where(apart, squares, np.inf)).T
-    alone = np.abs(lacking) < np.sqrt(_EMPTY)
-    weights[~(estimable[own] & (apart | alone))] = np.nan
-    return weights
-
-
-def ridge(trials: np.ndarray, series: np.ndarray, free: int) -> tuple[np.ndarray, float]:
-    """(trials, volumes) weights of one model of all trials, shrunk toward zero, and its penalty.
-
-    The penalty has the least generalised cross-validation error, RSS / (free - df)^2, over all
-    (volumes, parcels) `series`, each scaled to one variance. `free` is the number of volumes less
-    that of the regressors projected out. The conditions play no part.
-    """
-    left, strengths, right = np.linalg.svd(trials, full_matrices=False)
-    unit = series / np.linalg.norm(series, axis=0).clip(min=np.finfo(float).tiny)
-    explained = np.square(left.T @ unit).sum(axis=1)
-    penalties = _PENALTIES * np.square(trials).sum(axis=0).mean()
-    fitted = strengths**2 / (strengths**2 + penalties[:, None])
-    residuals = np.square(unit).sum() - (1 - (1 - fitted) ** 2) @ explained
-    penalty = penalties[np.argmin(residuals / (free - fitted.sum(axis=1)) ** 2)]
-    return (right.T * strengths / (strengths**2 + penalty)) @ left.T, float(penalty)
-
-
-def _pseudoinverse(regressors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(k, volumes), and (k,) whether the other regressors leave anything of each."""
-    lengths = np.linalg.norm(regressors, axis=0)
-    lengths[lengths == 0] = 1
-    left, strengths, right = np.linalg.svd(regressors / lengths, full_matrices=False)
-    rank = int((strengths > _EMPTY).sum())
-    inverse = (right[:rank].T / strengths[:rank]) @ left[:, :rank].T
-    return inverse / lengths[:, None], np.square(right[:rank]).sum(axis=0) > 1 - _EMPTY
-
-
-# MERGED: From a run's series and events to its betas.
 
 PERCENT = "percent signal change"
 SERIES_UNITS, STANDARDISED_UNITS = "the units of the series", "the units of the standardised series"
 #: A trial is estimated if this share of its response's sum of squares lies in kept volumes,
-LEAST_SEEN = 0.25
+MIN_OBSERVED_SHARE = 0.25
 #: and its neighbours inflate the variance of its beta by no more than this.
-MOST_INFLATION = 10_000
+MAX_VARIANCE_INFLATION = 10_000
 #: The fewest trials whose betas are correlated.
-FEWEST_TO_CORRELATE = 5
+MIN_TRIALS_TO_CORRELATE = 5
 MAX_TRIALS_BY_VOLUMES = 10_000_000
 # Series have a baseline if the typical one's mean lies this many of its SDs above zero.
 _BASELINE_SDS = 5
 
 
 @dataclass(frozen=True)
-class Scan:
+class GlmInput:
     """What is fitted.
 
     Attributes
@@ -168,8 +102,8 @@ class TrialBetas:
         """The mean duration of each condition's trials. Its beta falls as that rises."""
         durations = np.where(self.events.durations > 0, self.events.durations, IMPULSE_SECONDS)
         return {
-            name: round(float(durations[own].mean()), 6)
-            for name, own in zip(self.events.conditions, self.events.membership.T, strict=True)
+            name: round(float(durations[trials].mean()), 6)
+            for name, trials in zip(self.events.conditions, self.events.membership.T, strict=True)
         }
 
     @property
@@ -183,14 +117,17 @@ class TrialBetas:
         covered = np.isfinite(self.trials).any(axis=0)
         chosen = self.events.membership.T & self.estimated
         return {
-            name: correlate_columns(sizes[own], covered)
-            for name, own in zip(self.events.conditions, chosen, strict=True)
-            if own.sum() >= FEWEST_TO_CORRELATE
+            name: correlate_columns(sizes[trials], covered)
+            for name, trials in zip(self.events.conditions, chosen, strict=True)
+            if trials.sum() >= MIN_TRIALS_TO_CORRELATE
         }
 
 
-def fit_betas(scan: Scan, events: Events, estimator: str, hrf: str) -> TrialBetas:
+def fit_betas(scan: GlmInput, events: Events, estimator: str, hrf: str) -> TrialBetas:
     """A trial that is not estimated stays in the model, for the sake of its neighbours."""
+    for name, value, choices in (("estimator", estimator, ESTIMATORS), ("hrf", hrf, HRFS)):
+        if value not in choices:
+            raise InputError(f"{name} is {value!r}. Choose from {', '.join(choices)}.")
     seconds = scan.frame_times[1] - scan.frame_times[0]
     events.require_seconds(len(scan.frame_times) * seconds)
     if (size := len(events.onsets) * len(scan.frame_times)) > MAX_TRIALS_BY_VOLUMES:
@@ -199,7 +136,7 @@ def fit_betas(scan: Scan, events: Events, estimator: str, hrf: str) -> TrialBeta
             f"{MAX_TRIALS_BY_VOLUMES:,}. Give --trial-column a column that names fewer events."
         )
     responses, energies = trial_responses(events.onsets, events.durations, scan.frame_times, hrf)
-    seen = np.square(responses[scan.kept]).sum(axis=0) >= LEAST_SEEN * energies
+    seen = np.square(responses[scan.kept]).sum(axis=0) >= MIN_OBSERVED_SHARE * energies
     if not seen.any():
         raise InputError(
             f"{events.source}: no trial falls in the volumes that are analysed, from "
@@ -226,7 +163,7 @@ def fit_betas(scan: Scan, events: Events, estimator: str, hrf: str) -> TrialBeta
         free = len(series) - 1 - scan.nuisance.shape[1]
         weights, penalty = ridge(trials, np.nan_to_num(series), max(free, 1))
     trial_inflation = _inflation(weights, fitted)
-    estimated = seen & (trial_inflation <= MOST_INFLATION)
+    estimated = seen & (trial_inflation <= MAX_VARIANCE_INFLATION)
     if not estimated.any():
         remedy = "--trial-estimator lss or ridge" if estimator == "lsa" else "ridge as estimator"
         raise InputError(
@@ -263,6 +200,67 @@ def in_units(series: np.ndarray, standardised: bool = False) -> tuple[np.ndarray
         return 100 * (series / np.where(mean > sd, mean, np.nan) - 1), PERCENT
     centred = np.where(sd > 0, series - mean, np.nan)
     return centred, STANDARDISED_UNITS if standardised else SERIES_UNITS
+
+
+def least_squares(regressors: np.ndarray) -> np.ndarray:
+    """(k, volumes) weights of one model with all (volumes, k) regressors."""
+    inverse, estimable = _pseudoinverse(regressors)
+    return np.where(estimable[:, None], inverse, np.nan)
+
+
+def separate_least_squares(trials: np.ndarray, membership: np.ndarray) -> np.ndarray:
+    """(trials, volumes) weights of a model for each trial, with the others summed by condition.
+
+    The model of trial x in condition c spans the same space as x and the conditions' sums S. With
+    a = S+ x, and r = x - S a what the sums leave of x, its beta is therefore
+
+        (S+ y)[c] + (1 - a[c]) r'y / r'r
+
+    so that one pseudoinverse S+ serves all trials. For a condition's only trial, r is zero.
+
+    Parameters
+    ----------
+    trials : (volumes, trials)
+    membership : (trials, conditions) bool
+    """
+    sums, condition = trials @ membership, membership.argmax(axis=1)
+    inverse, estimable = _pseudoinverse(sums)
+    shares = inverse @ trials
+    rest = trials - sums @ shares
+    lacking = 1 - shares[condition, np.arange(len(condition))]
+    squares = np.einsum("vt,vt->t", rest, rest)
+    apart = squares > _RANK_TOLERANCE**2 * np.einsum("vt,vt->t", trials, trials)
+    weights = inverse[condition] + (rest * lacking / np.where(apart, squares, np.inf)).T
+    alone = np.abs(lacking) < np.sqrt(_RANK_TOLERANCE)
+    weights[~(estimable[condition] & (apart | alone))] = np.nan
+    return weights
+
+
+def ridge(trials: np.ndarray, series: np.ndarray, free: int) -> tuple[np.ndarray, float]:
+    """(trials, volumes) weights of one model of all trials, shrunk toward zero, and its penalty.
+
+    The penalty has the least generalised cross-validation error, RSS / (free - df)^2, over all
+    (volumes, parcels) `series`, each scaled to one variance. `free` is the number of volumes less
+    that of the regressors projected out. The conditions play no part.
+    """
+    left, strengths, right = np.linalg.svd(trials, full_matrices=False)
+    unit = series / np.linalg.norm(series, axis=0).clip(min=np.finfo(float).tiny)
+    explained = np.square(left.T @ unit).sum(axis=1)
+    penalties = _PENALTIES * np.square(trials).sum(axis=0).mean()
+    fitted = strengths**2 / (strengths**2 + penalties[:, None])
+    residuals = np.square(unit).sum() - (1 - (1 - fitted) ** 2) @ explained
+    penalty = penalties[np.argmin(residuals / (free - fitted.sum(axis=1)) ** 2)]
+    return (right.T * strengths / (strengths**2 + penalty)) @ left.T, float(penalty)
+
+
+def _pseudoinverse(regressors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(k, volumes), and (k,) whether the other regressors leave anything of each."""
+    lengths = np.linalg.norm(regressors, axis=0)
+    lengths[lengths == 0] = 1
+    left, strengths, right = np.linalg.svd(regressors / lengths, full_matrices=False)
+    rank = int((strengths > _RANK_TOLERANCE).sum())
+    inverse = (right[:rank].T / strengths[:rank]) @ left[:, :rank].T
+    return inverse / lengths[:, None], np.square(right[:rank]).sum(axis=0) > 1 - _RANK_TOLERANCE
 
 
 def _inflation(weights: np.ndarray, regressors: np.ndarray) -> np.ndarray:

@@ -93,9 +93,9 @@ def methods(outputs: Sequence[Output], contrasts: Sequence[Sequence[str]]) -> Me
         "volumes. Each condition's beta came from ordinary least squares, and each trial's from "
         f"{estimator.text}."
     )
-    if any(own["Impulses"] for own in about["Conditions"].values()):
+    if any(condition["Impulses"] for condition in about["Conditions"].values()):
         text += " Events without a duration were impulses with the area of an event of 1 s."
-    if any(own["Modulated"] for own in about["Conditions"].values()):
+    if any(condition["Modulated"] for condition in about["Conditions"].values()):
         text += " Each event's regressor was scaled by its value in the column 'modulation'."
     keys = by_name[CONDITIONS.name].measure.keys
     if taken := [f"{a} less {b}" for a, b in contrasts if f"{a}-{b}" in keys]:

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from bids_app.errors import InputError, did_you_mean
-from bids_app.io.condition_names import spelling_key
 from bids_app.io.limits import refuse_above
 from bids_app.io.tables import as_numbers, as_table, find_column, read_table, rows_of_frame
+from bids_app.store.pooling import spelling_key
 
 TRIAL_TYPE = "trial_type"
 #: The one condition of a table that names none.
@@ -89,7 +89,7 @@ def read_events(path: Path, trial_column: str = TRIAL_TYPE) -> Events:
     return _events_of(read_table(path, ["onset"]), trial_column, path)
 
 
-def given_events(events: pd.DataFrame | str | Path, trial_column: str) -> Events:
+def load_events(events: pd.DataFrame | str | Path, trial_column: str) -> Events:
     """From a path, or from a table, whose cells are read as those of a file are."""
     if not isinstance(events, pd.DataFrame):
         return read_events(Path(events), trial_column)
@@ -100,11 +100,11 @@ def _events_of(table: pd.DataFrame, trial_column: str, source: object) -> Events
     """From a table of text whose index holds the line numbers."""
 
     def column(name: str, remedy: str = "BIDS requires it, in seconds.") -> pd.Series:
-        if (found := find_column(table, name, source)) is None:
+        if (spelling := find_column(table, name, source)) is None:
             raise InputError(
                 f"{source}: has no column '{name}'.{did_you_mean(name, table)} {remedy}"
             )
-        return table[found]
+        return table[spelling]
 
     if trial_column == TRIAL_TYPE and not find_column(table, TRIAL_TYPE, source):
         named = pd.Series(ONLY_CONDITION, index=table.index)

@@ -1,4 +1,4 @@
-"""The feature itself: its settings, the files that it reads, and its outputs."""
+"""`--features trials`: the settings, the files that it reads, and the betas as outputs."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,11 +13,11 @@ from markupsafe import Markup
 
 from bids_app.errors import InputError, did_you_mean
 from bids_app.features.base import Feature, RunContext
-from bids_app.features.trials import description
-from bids_app.features.trials.betas import STANDARDISED_UNITS, Scan, TrialBetas, fit_betas
-from bids_app.features.trials.events import TRIAL_TYPE, Events, given_events, read_events
+from bids_app.features.trials import ESTIMATORS, HRFS, description
+from bids_app.features.trials.betas import STANDARDISED_UNITS, GlmInput, TrialBetas, fit_betas
+from bids_app.features.trials.events import TRIAL_TYPE, Events, load_events, read_events
 from bids_app.features.trials.report import trials_section
-from bids_app.features.trials.timing import Timing, TimingRecords, find_events, raw_file
+from bids_app.features.trials.timing import RunTiming, TimingRecords, find_events, raw_file
 from bids_app.inputs.extracted import ExtractedRun
 from bids_app.inputs.layout import Dataset
 from bids_app.inputs.listing import RunFiles
@@ -43,8 +43,8 @@ class Trials(Feature):
     """
 
     column: str = TRIAL_TYPE
-    estimator: str = "lss"
-    hrf: str = "spm"
+    estimator: str = ESTIMATORS[0]
+    hrf: str = HRFS[0]
     contrasts: Sequence[Sequence[str]] = ()
     dropped_volumes: int | None = None
     slice_time_ref: float | None = None
@@ -93,7 +93,7 @@ class Trials(Feature):
             return not is_as_sure or now.start_time == then["FirstVolumeSeconds"]
         return True
 
-    def _timing(self, dataset: Dataset, files: RunFiles, volumes: int, seconds: float) -> Timing:
+    def _timing(self, dataset: Dataset, files: RunFiles, volumes: int, seconds: float) -> RunTiming:
         records = TimingRecords(dataset, files, volumes, seconds)
         return records.timing(self.dropped_volumes, self.slice_time_ref)
 
@@ -137,8 +137,8 @@ class Trials(Feature):
         kept[timeline.rows] = timeline.kept
         series = np.where(banded.run.covered, extracted.means.series, np.nan)
         regressors = nuisance.to_numpy(float)[timeline.kept]
-        scan = Scan(times, kept, series[timeline.kept], regressors, extracted.standardised)
-        betas = fit_betas(scan, given_events(events, self.column), self.estimator, self.hrf)
+        scan = GlmInput(times, kept, series[timeline.kept], regressors, extracted.standardised)
+        betas = fit_betas(scan, load_events(events, self.column), self.estimator, self.hrf)
 
         shared = {
             "Units": betas.units,
@@ -161,16 +161,16 @@ class Trials(Feature):
 
     def _by_condition(self, betas: TrialBetas) -> Output:
         """A contrast is n/a in a run with one of its conditions, and absent with neither."""
-        own, values = betas.conditions, dict(betas.conditions)
+        estimates, values = betas.conditions, dict(betas.conditions)
         absent = np.full(betas.trials.shape[1], np.nan)
         for first, second in self.contrasts:
-            if (name := f"{first}-{second}") in own:
+            if (name := f"{first}-{second}") in estimates:
                 raise InputError(
                     f"{betas.events.source}: a condition is named '{name}', as the contrast would "
                     "be. Rename the condition, or turn the contrast round."
                 )
-            if first in own or second in own:
-                values[name] = own.get(first, absent) - own.get(second, absent)
+            if first in estimates or second in estimates:
+                values[name] = estimates.get(first, absent) - estimates.get(second, absent)
         measure = replace(_in_units(description.CONDITIONS, betas), keys=(*values,))
         return Output(measure, values, trial_seconds=betas.trial_seconds)
 
@@ -238,15 +238,15 @@ def _counts(betas: TrialBetas) -> dict[str, Any]:
     """How many trials were estimated, and how well the design tells them apart."""
     events, seconds, conditions = betas.events, betas.trial_seconds, {}
     for column, name in enumerate(events.conditions):
-        own = events.membership[:, column]
-        inflation, whole = betas.trial_inflation[own], betas.condition_inflation[column]
+        members = events.membership[:, column]
+        inflation, whole = betas.trial_inflation[members], betas.condition_inflation[column]
         known = inflation[np.isfinite(inflation)]
         conditions[name] = {
             "Trials": len(inflation),
             "Estimated": len(known),
             "MeanDuration": seconds[name],
-            "Impulses": not events.durations[own].any(),
-            "Modulated": bool((events.modulation[own] != 1).any()),
+            "Impulses": not events.durations[members].any(),
+            "Modulated": bool((events.modulation[members] != 1).any()),
             "VarianceInflation": round(float(whole), 3) if np.isfinite(whole) else None,
             "TrialVarianceInflation": round(float(np.median(known)), 3) if known.size else None,
         }

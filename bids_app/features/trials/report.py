@@ -35,7 +35,7 @@ def trials_section(run: StoredRun) -> Markup:
         Path(__file__).with_suffix(".html"),
         about=trials.sidecar,
         modulated=[
-            name for name, own in trials.sidecar["Conditions"].items() if own.get("Modulated")
+            name for name, counts in trials.sidecar["Conditions"].items() if counts.get("Modulated")
         ],
         low_pass=(run.record.source_denoising.get("PassBandHz") or (None, None))[1],
         time=Axis(seconds[0], seconds[-1], 150, 885),
@@ -71,8 +71,8 @@ def _mean_responses(
     drawn, panels = list(onsets.items())[: len(_COLOURS)], []
     for left, (title, pair) in zip((70, 520), signals.items(), strict=True):
         curves = {
-            name: [_around(seconds[denoised.kept], signal, own, lags) for signal in pair]
-            for name, own in drawn
+            name: [_around(seconds[denoised.kept], signal, times, lags) for signal in pair]
+            for name, times in drawn
         }
         reach = float(np.abs(np.nan_to_num(list(curves.values()))).max()) or 1
         x, y = Axis(lags[0], lags[-1], left, left + 365), Axis(-reach, reach, 190, 25)

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-HRFS = ("spm", "glover")
 # nilearn's defaults: samples for each volume, and how long before the first one they start.
 OVERSAMPLING = 50
 _LEAD_SECONDS = 24

@@ -18,8 +18,8 @@ from urllib.parse import unquote
 from bids_app.errors import InputError
 from bids_app.inputs.layout import Dataset
 from bids_app.inputs.listing import RawSide, RunFiles, files_of_scan
+from bids_app.inputs.series_metadata import without_hashes
 from bids_app.inputs.sidecars import read_metadata
-from bids_app.inputs.xcpd import without_hashes
 from bids_app.io.names import IMAGES, Name
 from bids_app.io.nifti import open_image
 from bids_app.io.tables import as_numbers, as_table, read_json, read_rows, read_text
@@ -54,9 +54,9 @@ _ASSUMED_CORRECTED = (
 
 def find_events(dataset: Dataset, files: RunFiles) -> Path | None:
     """The table that a run inherits. One of its very name needs no index of the dataset."""
-    own = raw_file(dataset, files, "events.tsv")
-    if own.exists() or own.is_symlink():
-        return own
+    path = raw_file(dataset, files, "events.tsv")
+    if path.exists() or path.is_symlink():
+        return path
     return RawSide(dataset, [files.data.pairs["sub"]]).find(files.data, "events", ".tsv")
 
 
@@ -66,7 +66,7 @@ def raw_file(dataset: Dataset, files: RunFiles, ending: str) -> Path:
 
 
 @dataclass(frozen=True)
-class Timing:
+class RunTiming:
     """When a run's first row was taken, in seconds on the events' clock, and what that rests on.
 
     `assumptions` are whole sentences on what neither the dataset nor a flag told.
@@ -86,7 +86,7 @@ class TimingRecords:
     volumes: int
     repetition_time: float
 
-    def timing(self, dropped_volumes: int | None, slice_time_ref: float | None) -> Timing:
+    def timing(self, dropped_volumes: int | None, slice_time_ref: float | None) -> RunTiming:
         """The arguments are the flags of those names, which override the dataset."""
         assumptions = []
         dropped = 0 if self.files.data.suffix != "timeseries" else dropped_volumes
@@ -98,7 +98,7 @@ class TimingRecords:
         else:
             slice_time, assumption = self._slice_time()
             assumptions += [assumption] if assumption else []
-        return Timing(dropped * self.repetition_time + slice_time, dropped, tuple(assumptions))
+        return RunTiming(dropped * self.repetition_time + slice_time, dropped, tuple(assumptions))
 
     def _dropped_volumes(self) -> int | None:
         """None only for a series of unknown origin. Of a tool that can drop volumes, it raises."""
@@ -155,8 +155,8 @@ class TimingRecords:
             return [int(str(count)) if str(count).isdecimal() else None for count in settings]
         counts: list[int | None] = []
         for text in _methods_texts(root):
-            if found := re.search(r"first (?:(\S+) volumes|volume) of both the BOLD", text):
-                word = found[1] or "one"
+            if sentence := re.search(r"first (?:(\S+) volumes|volume) of both the BOLD", text):
+                word = sentence[1] or "one"
                 counts.append(_NUMBER_WORDS.index(word) if word in _NUMBER_WORDS else None)
             elif "XCP" in text:
                 counts.append(None if "discarded" in text else 0)
@@ -188,9 +188,8 @@ class TimingRecords:
         middle = self._middle_slice(stated.get("SliceTiming") or raw.get("SliceTiming"))
         if corrected is None:
             corrected = self._corrected_by_logs(middle is not None)
-            if (
-                middle is None and raw
-            ):  # The logs are of all tasks, and this one had no SliceTiming.
+            # The logs are of all tasks, and this one had no SliceTiming.
+            if middle is None and raw:
                 return 0, _ASSUMED_UNCORRECTED if corrected else None
         if corrected is None:
             return (0, _ASSUMED_UNCORRECTED) if middle is None else (middle, _ASSUMED_CORRECTED)
@@ -254,7 +253,7 @@ class TimingRecords:
             or "outliers" in self.files.companions,
             "giga_connectome": "giga_connectome" in makers or name.variant is not None,
         }
-        return next((tool for tool, found in signs.items() if found), None)
+        return next((tool for tool, fits in signs.items() if fits), None)
 
     @cached_property
     def _fmriprep(self) -> Path | None:

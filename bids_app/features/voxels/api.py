@@ -22,23 +22,34 @@ def voxel_series(
 ) -> dict[str, np.ndarray]:
     """A run's denoised series within the atlas, in cubes of 4 mm or at grayordinates.
 
-    The arguments are those of `analyse`, for the path of an image.
+    Parameters
+    ----------
+    bold : path
+        A NIfTI or CIFTI run in the atlas's space.
+    repetition_time : float
+        In seconds.
+    atlas : str or path
+        Only the voxels in its parcels are kept.
+    mask : path, optional
+        The brain mask of a NIfTI run.
+    confounds : array of shape (volumes, k), optional
+        Regressors to project out.
+    kept : array of shape (volumes,) of bool, optional
+        False for volumes to censor.
 
     Returns
     -------
-    series : (volumes, locations) int8
-        Times `scale` (locations,), it is in the image's units about each location's mean.
-    places : (locations, 4)
-        0 and x, y, z in mm; or a surface's number, a vertex and zeros.
-    parcels : (locations,)
-        Each one's column in the atlas.
-    nearest
-        For each voxel or grayordinate of the image, its location or -1.
+    dict of arrays
+        - `series`, (volumes, locations) int8. Times `scale`, (locations,), it is in the image's
+          units about each location's mean.
+        - `places`, (locations, 4): 0 and x, y, z in mm; or a surface's number, a vertex and zeros.
+        - `parcels`, (locations,): each location's column in the atlas.
+        - `nearest`: for each voxel or grayordinate of the image, its location or -1.
 
     Examples
     --------
-    >>> found = voxel_series("bold.nii.gz", 2.0, "atlas-Blocks_dseg.nii.gz", mask="mask.nii.gz")
-    >>> (found["series"] * found["scale"]).shape, found["nearest"].shape
+    >>> stored = voxel_series("bold.nii.gz", 2.0, "atlas-Blocks_dseg.nii.gz", mask="mask.nii.gz")
+    >>> (stored["series"] * stored["scale"]).shape, stored["nearest"].shape
     ((150, 144), (12, 12, 8))
     """
     if not isinstance(bold, str | Path):

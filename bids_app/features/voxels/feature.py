@@ -1,4 +1,7 @@
-"""`--features voxels`: the series of the atlas's voxels, denoised, at 4 mm and in 8 bits."""
+"""`--features voxels`: the series of the atlas's voxels, denoised, at 4 mm and in 8 bits.
+
+They are stored at locations that all runs share: the cubes of one grid, or grayordinates.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,78 +23,10 @@ from bids_app.references import Methods
 from bids_app.signals.bands import BandedRun
 from bids_app.signals.denoise import denoise, interpolate_censored
 
-# MERGED: The locations at which series are stored: cubes of one grid for all runs, or
-# MERGED: grayordinates.
-
 #: The cubes' side. Their centres are the multiples of it, in the space's own coordinates.
 SIDE_MM = 4
 # Where a cube is probed along each axis, in sides from its centre.
 _PROBES = (-3 / 8, -1 / 8, 1 / 8, 3 / 8)
-
-
-@dataclass(frozen=True)
-class Locations:
-    """`weights` is (locations, the run's voxels), with rows that sum to one.
-
-    `places` is (locations, 4) int32, and equal between runs: 0 and x, y, z in mm for a place in
-    the volume; the number of a surface and a vertex, then zeros, for one on the cortex.
-    """
-
-    weights: sparse.csr_array
-    places: np.ndarray
-
-
-def cubes(mask: np.ndarray, affine: np.ndarray, usable: np.ndarray) -> Locations:
-    """The cubes that are at least half filled by the (voxels,) `usable` ones of a 3D mask.
-
-    A voxel's weight is the share of the cube that it fills, whatever its size and orientation.
-    """
-    indices = mask_indices(mask)[usable]
-    # A border of -1 takes the probes that fall outside the image.
-    numbers = np.full(np.add(mask.shape, 2), -1, np.int32)
-    numbers[tuple(indices.T + 1)] = np.flatnonzero(usable)
-    millimetres, reach = apply_affine(affine, indices), voxel_sizes(affine).max()
-    low, high = millimetres.min(axis=0) - reach, millimetres.max(axis=0) + reach
-    axes = map(np.arange, np.floor(low / SIDE_MM), np.ceil(high / SIDE_MM) + 1)
-    centres = SIDE_MM * np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 3)
-    inverse = np.linalg.inv(affine)
-    positions = np.ascontiguousarray(apply_affine(inverse, centres).T + 1.5, np.float32)
-    probed = np.empty((len(_PROBES) ** 3, len(centres)), np.int32)
-    for row, probe in enumerate(product(_PROBES, repeat=3)):
-        shift = (SIDE_MM * inverse[:3, :3] @ probe).astype(np.float32)
-        nearest = tuple((positions + shift[:, None]).astype(np.intp))
-        probed[row] = numbers.take(np.ravel_multi_index(nearest, numbers.shape, mode="clip"))
-    filled = (probed >= 0).mean(axis=0) >= 0.5
-    probed = probed[:, filled].T
-    rows, counts = np.nonzero(probed >= 0)[0], (probed >= 0).sum(axis=1)
-    entries = (1 / counts[rows]).astype(np.float32), (rows, probed[probed >= 0])
-    places = np.column_stack([np.zeros(filled.sum()), centres[filled]]).astype(np.int32)
-    return Locations(sparse.csr_array(entries, shape=(len(places), len(usable))), places)
-
-
-def grayordinates(axis: BrainModelAxis, usable: np.ndarray) -> Locations:
-    """The (grayordinates,) `usable` ones, as they are."""
-    places = np.zeros((len(axis), 4), np.int32)
-    for number, structure in enumerate(sorted(axis.nvertices), 1):
-        members = axis.name == structure
-        places[members, 0], places[members, 1] = number, axis.vertex[members]
-    if (voxels := axis.volume_mask).any():
-        places[voxels, 1:] = np.rint(apply_affine(axis.affine, axis.voxel[voxels]))
-    identity = sparse.eye_array(len(axis), dtype=np.float32, format="csr")
-    return Locations(identity[np.flatnonzero(usable)], places[usable])
-
-
-def heaviest(weights: sparse.sparray) -> np.ndarray:
-    """(rows,) int32: the column of each row's greatest weight, or -1 if it has none."""
-    entries = weights.tocoo()
-    order = np.lexsort((-entries.data, entries.row))
-    rows, firsts = np.unique(entries.row[order], return_index=True)
-    columns = np.full(weights.shape[0], -1, np.int32)
-    columns[rows] = entries.col[order[firsts]]
-    return columns
-
-
-# MERGED: `--features voxels`: the series of the atlas's voxels, denoised, at 4 mm and in 8 bits.
 
 NAME = "voxels"
 SERIES = Measure(
@@ -137,7 +72,7 @@ def stored_arrays(extracted: ExtractedRun) -> dict[str, np.ndarray]:
     voxels = extracted.voxels
     assert voxels
     with np.errstate(invalid="ignore"):
-        spans = np.concatenate([np.ptp(own, axis=0) for _, own in column_blocks(voxels.series)])
+        spans = np.concatenate([np.ptp(block, axis=0) for _, block in column_blocks(voxels.series)])
     usable = (voxels.columns >= 0) & np.isfinite(spans) & (spans > 0)
     if isinstance(voxels.layout, BrainModelAxis):
         locations = grayordinates(voxels.layout, usable)
@@ -160,6 +95,68 @@ def stored_arrays(extracted: ExtractedRun) -> dict[str, np.ndarray]:
         "parcels": heaviest(locations.weights @ in_parcel),
         "nearest": voxels.as_image(heaviest(locations.weights.T) + 1) - 1,
     }
+
+
+@dataclass(frozen=True)
+class StoredLocations:
+    """`weights` is (locations, the run's voxels), with rows that sum to one.
+
+    `places` is (locations, 4) int32, and equal between runs: 0 and x, y, z in mm for a place in
+    the volume; the number of a surface and a vertex, then zeros, for one on the cortex.
+    """
+
+    weights: sparse.csr_array
+    places: np.ndarray
+
+
+def cubes(mask: np.ndarray, affine: np.ndarray, usable: np.ndarray) -> StoredLocations:
+    """The cubes that are at least half filled by the (voxels,) `usable` ones of a 3D mask.
+
+    A voxel's weight is the share of the cube that it fills, whatever its size and orientation.
+    """
+    indices = mask_indices(mask)[usable]
+    # A border of -1 takes the probes that fall outside the image.
+    numbers = np.full(np.add(mask.shape, 2), -1, np.int32)
+    numbers[tuple(indices.T + 1)] = np.flatnonzero(usable)
+    millimetres, reach = apply_affine(affine, indices), voxel_sizes(affine).max()
+    low, high = millimetres.min(axis=0) - reach, millimetres.max(axis=0) + reach
+    axes = map(np.arange, np.floor(low / SIDE_MM), np.ceil(high / SIDE_MM) + 1)
+    centres = SIDE_MM * np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 3)
+    inverse = np.linalg.inv(affine)
+    positions = np.ascontiguousarray(apply_affine(inverse, centres).T + 1.5, np.float32)
+    probed = np.empty((len(_PROBES) ** 3, len(centres)), np.int32)
+    for row, probe in enumerate(product(_PROBES, repeat=3)):
+        shift = (SIDE_MM * inverse[:3, :3] @ probe).astype(np.float32)
+        nearest = tuple((positions + shift[:, None]).astype(np.intp))
+        probed[row] = numbers.take(np.ravel_multi_index(nearest, numbers.shape, mode="clip"))
+    filled = (probed >= 0).mean(axis=0) >= 0.5
+    probed = probed[:, filled].T
+    rows, counts = np.nonzero(probed >= 0)[0], (probed >= 0).sum(axis=1)
+    entries = (1 / counts[rows]).astype(np.float32), (rows, probed[probed >= 0])
+    places = np.column_stack([np.zeros(filled.sum()), centres[filled]]).astype(np.int32)
+    return StoredLocations(sparse.csr_array(entries, shape=(len(places), len(usable))), places)
+
+
+def grayordinates(axis: BrainModelAxis, usable: np.ndarray) -> StoredLocations:
+    """The (grayordinates,) `usable` ones, as they are."""
+    places = np.zeros((len(axis), 4), np.int32)
+    for number, structure in enumerate(sorted(axis.nvertices), 1):
+        members = axis.name == structure
+        places[members, 0], places[members, 1] = number, axis.vertex[members]
+    if (voxels := axis.volume_mask).any():
+        places[voxels, 1:] = np.rint(apply_affine(axis.affine, axis.voxel[voxels]))
+    identity = sparse.eye_array(len(axis), dtype=np.float32, format="csr")
+    return StoredLocations(identity[np.flatnonzero(usable)], places[usable])
+
+
+def heaviest(weights: sparse.sparray) -> np.ndarray:
+    """(rows,) int32: the column of each row's greatest weight, or -1 if it has none."""
+    entries = weights.tocoo()
+    order = np.lexsort((-entries.data, entries.row))
+    rows, firsts = np.unique(entries.row[order], return_index=True)
+    columns = np.full(weights.shape[0], -1, np.int32)
+    columns[rows] = entries.col[order[firsts]]
+    return columns
 
 
 def _quantised(
@@ -190,6 +187,6 @@ def _weighted_means(
         slab = series[:, first : weights[locations].indices.max() + 1]
         for start in range(0, len(locations), size):
             block = locations[start : start + size]
-            own = weights[block]
-            used = np.unique(own.indices)
-            yield block, (own[:, used] @ slab[:, used - first].T.astype(float)).T
+            rows = weights[block]
+            used = np.unique(rows.indices)
+            yield block, (rows[:, used] @ slab[:, used - first].T.astype(float)).T

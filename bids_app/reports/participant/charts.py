@@ -1,6 +1,7 @@
 """Small charts and pictures without a plotting library, for reports that are made by the thousand.
 
-Axes turn data into SVG coordinates, which the macros of `charts.html` draw.
+Axes turn data into SVG coordinates, which the macros of `charts.html` draw. `Colours` turn
+arrays into PNG pictures, in which `arrange` orders the parcels by network.
 """
 
 import io
@@ -14,12 +15,7 @@ import numpy as np
 from PIL import Image, ImageColor
 
 from bids_app.atlases.parcels import Parcels
-from bids_app.reports.drawings.lettering import place_names
-
-# MERGED: Small charts and pictures without a plotting library, for reports that are made by the
-# MERGED: thousand.
-# MERGED:
-# MERGED: Axes turn data into SVG coordinates, which the macros of `charts.html` draw.
+from bids_app.reports.labels import place_names
 
 GREYS = ("#000000", "#ffffff")
 HEAT = ("#0b0a2a", "#4a1a70", "#a3307e", "#ee6a4a", "#fdc060", "#fffbd0")
@@ -152,9 +148,6 @@ def _sample(values: np.ndarray) -> np.ndarray:
     flat = values.ravel()
     flat = flat[::_STEP] if flat.size > _STEP * _ENOUGH else flat
     return flat[np.isfinite(flat)]
-
-
-# MERGED: The order in which pictures of matrices show the parcels.
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,8 @@
-"""The participant level's methods paragraph, for one run or for many."""
+"""The participant level's methods paragraph, for one run or for many.
+
+`run_steps` words what was done to one run, step by step. `describe_runs` joins the steps of many,
+and says how many runs took those that not all did.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -14,8 +18,6 @@ from bids_app.reports.page import counted, listed
 from bids_app.signals.bands import FIR_SECONDS
 from bids_app.store.record import RunRecord
 from bids_app.store.stored import StoredRun
-
-# MERGED: What was done to one run, step by step, in the words of a methods paragraph.
 
 ESTEBAN = Reference(
     "Esteban O, Markiewicz CJ, Blair RW, Moodie CA, Isik AI, Erramuzpe A et al.",
@@ -59,6 +61,38 @@ _CORRELATION = Methods(
     "Pearson's correlation between parcels was computed in the unsplit series, and in each band "
     f"after a zero-phase filter (a Hamming-windowed sinc of {FIR_SECONDS:g} s)."
 )
+
+
+class RunFigures(NamedTuple):
+    """The numbers of a run that the paragraph gives, in seconds, minutes and Hz."""
+
+    repetition_time: float
+    minutes: float
+    first_knee: float | None
+    second_knee: float | None
+    lower_cutoff: float
+    upper_cutoff: float
+
+    @classmethod
+    def of(cls, run: StoredRun) -> "RunFigures":
+        record = run.record
+        knees = record.knees.first, record.knees.second
+        return cls(record.repetition_time, record.minutes, *knees, *run.cutoffs_hz())
+
+
+def participant_methods(runs: Sequence[StoredRun]) -> Methods:
+    """What was done to these runs."""
+    steps = [(run_steps(run.record), 1) for run in runs]
+    return describe_runs(steps, [RunFigures.of(run) for run in runs])
+
+
+def input_methods(runs: Sequence[StoredRun]) -> Methods:
+    """Only how their series and features were made, which is all that training reads."""
+    steps = [
+        ({name: step for name, step in run_steps(run.record).items() if name not in ANALYSIS}, 1)
+        for run in runs
+    ]
+    return describe_runs(steps, [RunFigures.of(run) for run in runs])
 
 
 def run_steps(record: RunRecord) -> dict[str, Methods]:
@@ -191,41 +225,6 @@ def _list_regressors(names: tuple[str, ...], uncounted: tuple[str, ...] = ()) ->
     )
 
 
-# MERGED: The participant level's methods paragraph, for one run or for many.
-
-
-class RunFigures(NamedTuple):
-    """The numbers of a run that the paragraph gives, in seconds, minutes and Hz."""
-
-    repetition_time: float
-    minutes: float
-    first_knee: float | None
-    second_knee: float | None
-    lower_cutoff: float
-    upper_cutoff: float
-
-    @classmethod
-    def of(cls, run: StoredRun) -> "RunFigures":
-        record = run.record
-        knees = record.knees.first, record.knees.second
-        return cls(record.repetition_time, record.minutes, *knees, *run.cutoffs_hz())
-
-
-def participant_methods(runs: Sequence[StoredRun]) -> Methods:
-    """What was done to these runs."""
-    steps = [(run_steps(run.record), 1) for run in runs]
-    return describe_runs(steps, [RunFigures.of(run) for run in runs])
-
-
-def input_methods(runs: Sequence[StoredRun]) -> Methods:
-    """Only how their series and features were made, which is all that training reads."""
-    steps = [
-        ({name: step for name, step in run_steps(run.record).items() if name not in ANALYSIS}, 1)
-        for run in runs
-    ]
-    return describe_runs(steps, [RunFigures.of(run) for run in runs])
-
-
 def describe_runs(
     steps: Iterable[tuple[Mapping[str, Methods], int]], figures: Sequence[Sequence[float | None]]
 ) -> Methods:
@@ -234,8 +233,8 @@ def describe_runs(
     A step that not all of the runs went through says how many did.
     """
     taken: dict[str, Counter[Methods]] = defaultdict(Counter)
-    for own, count in steps:
-        for name, step in own.items():
+    for of_run, count in steps:
+        for name, step in of_run.items():
             taken[name][step] += count
     taken[MODEL] = _once_for_each_model(taken[MODEL])
     seconds, minutes, first, second, lower, upper = np.array(figures, float).T
@@ -277,15 +276,15 @@ def _describe_knees(first: np.ndarray, second: np.ndarray) -> str:
     """From each run's knees in Hz, NaN where it has none."""
     if np.isnan(first).all() and np.isnan(second).all():
         return "The spectrum supported no knee" + ("." if len(first) == 1 else " in any run.")
-    found = []
+    phrases = []
     for name, knees in (("first", first), ("second", second)):
         known = knees[np.isfinite(knees)]
         if not known.size:
-            found.append(f"no {name} knee")
+            phrases.append(f"no {name} knee")
         else:
             where = "" if len(knees) == 1 else f" in {len(known):,} of the {len(knees):,} runs,"
-            found.append(f"a {name} knee{where} at {_spread(known, '.3f', 'Hz')}")
-    return f"The spectrum supported {', and '.join(found)}."
+            phrases.append(f"a {name} knee{where} at {_spread(known, '.3f', 'Hz')}")
+    return f"The spectrum supported {', and '.join(phrases)}."
 
 
 def _spread(values: np.ndarray, style: str, unit: str) -> str:

@@ -14,8 +14,7 @@ from bids_app.reports.page import write_page
 from bids_app.reports.participant.charts import GREYS, Axis, arrange, as_png, line, shade
 from bids_app.reports.participant.methods import participant_methods
 from bids_app.reports.participant.sections import draw_slices, measure_sections
-from bids_app.reports.quality.index import mark_for_index
-from bids_app.reports.quality.page import run_name
+from bids_app.reports.quality.index import mark_for_index, run_name
 from bids_app.signals.bands import split_bands
 from bids_app.signals.run import BANDS
 from bids_app.store.derivative import report_path
@@ -30,14 +29,14 @@ def write_participant_report(
     participant: str,
     runs: Sequence[StoredRun],
     listed_mean_fd: Mapping[str, float | None],
-    own_sections: Callable[[StoredRun], Mapping[str, Markup]],
+    custom_sections: Callable[[StoredRun], Mapping[str, Markup]],
 ) -> Path:
     """`listed_mean_fd` has, by a run's stem, the participants table's displacement in mm.
 
-    `own_sections` gives, by name, the sections that a run's features bring along.
+    `custom_sections` gives, by name, the sections that a run's features bring along.
     """
     views = [
-        _view(run, own_sections(run)) | {"listed_mean_fd": listed_mean_fd.get(run.record.stem)}
+        _view(run, custom_sections(run)) | {"listed_mean_fd": listed_mean_fd.get(run.record.stem)}
         for run in runs
     ]
     mark_for_index(output_dir, participant)
@@ -45,7 +44,7 @@ def write_participant_report(
     return write_page(path, "participant.html", participant=participant, runs=views)
 
 
-def _view(run: StoredRun, own_sections: Mapping[str, Markup]) -> dict[str, Any]:
+def _view(run: StoredRun, custom_sections: Mapping[str, Markup]) -> dict[str, Any]:
     record, parcels, fit = run.record, run.parcels(), run.spectrum_fit()
     series, motion = run.series().astype(float), run.motion()
     covered, kept = np.isfinite(series[0]), motion["censored"].to_numpy() == 0
@@ -75,8 +74,8 @@ def _view(run: StoredRun, own_sections: Mapping[str, Markup]) -> dict[str, Any]:
         "carpet": as_png(shade(scored.T[order], -2.5, 2.5), GREYS),
         "spectrum": _spectrum(run.spectrum(), fit["UsableRangeHz"][0]),
         "traces": _traces(time, seconds, scored[:, covered].mean(axis=1), fit["BandEdgesHz"]),
-        "sections": measure_sections(run, parcels, without=own_sections),
-        "own_sections": own_sections.values(),
+        "sections": measure_sections(run, parcels, without=custom_sections),
+        "custom_sections": custom_sections.values(),
     }
 
 

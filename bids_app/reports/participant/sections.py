@@ -1,6 +1,7 @@
-"""The default section of a participant's report for each kind of measure.
+"""The sections and brain pictures of a participant's report.
 
-`measure_sections.html` draws what these functions return.
+Each kind of measure has a default section, which `measure_sections.html` draws. `draw_slices` shows
+the atlas over an image, and `parcel_dots` parcel values at their centroids.
 """
 
 from collections.abc import Callable, Container
@@ -18,8 +19,6 @@ from bids_app.measures import Measure
 from bids_app.reports.participant.charts import GREYS, HEAT, SHADES, Colours, arrange, as_png, shade
 from bids_app.store.stored import LABEL_IMAGE, StoredRun
 
-# MERGED: The atlas over a run's mean image, as a strip of slices.
-
 OUTLINE, UNCOVERED = "#1479e6", "#e5202e"
 _PIXELS_PER_MM = 1.4
 _MARGIN_MM = 10
@@ -29,69 +28,12 @@ _ROWS = (
     ((0, 0.25), (0, 0.55), (1, 0.35), (1, 0.65)),
 )
 
-
-def draw_slices(mean_path: Path, labels_path: Path, uncovered: np.ndarray) -> bytes:
-    """A PNG with left on the left. The parcels whose ids are in `uncovered` are hatched."""
-    (mean, affine), (labels, _) = read_volume(mean_path), read_volume(labels_path)
-    orientation = io_orientation(affine)
-    mean, labels = (apply_orientation(values, orientation) for values in (mean, labels))
-    sizes = voxel_sizes(affine)[np.argsort(orientation[:, 0])]
-    box = _around(labels != 0, np.ceil(_MARGIN_MM / sizes).astype(int))
-    mean, labels = mean[box], labels[box]
-    darkest, brightest = _window(mean, labels)
-    rows = []
-    for cuts in _ROWS:
-        tiles = []
-        for axis, share in cuts:
-            plane = (*[slice(None)] * axis, int(share * mean.shape[axis]))
-            size = np.delete(mean.shape * sizes * _PIXELS_PER_MM, axis).astype(int)
-            grey = shade(np.fmax(mean[plane], darkest), darkest, brightest)
-            tile = _enlarge(grey, size, Image.Resampling.BILINEAR).copy()
-            parcels = _enlarge(labels[plane].astype(np.int32), size, Image.Resampling.NEAREST)
-            tiles.append(_overlay(tile, parcels, uncovered))
-        rows.append(np.hstack(tiles))
-    gaps = [max(row.shape[1] for row in rows) - row.shape[1] for row in rows]
-    centred = [np.pad(r, ((0, 0), (g // 2, g - g // 2))) for r, g in zip(rows, gaps, strict=True)]
-    return as_png(np.vstack(centred), GREYS, (OUTLINE, UNCOVERED))
-
-
-def _around(inside: np.ndarray, margins: np.ndarray) -> tuple[slice, ...]:
-    """The box around a 3D mask with (3,) margins in voxels; everything for an empty mask."""
-    spans = (np.asarray(inside.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1)))
-    return tuple(
-        slice(max(span.argmax() - margin, 0), len(span) - span[::-1].argmax() + margin)
-        for span, margin in zip(spans, margins, strict=True)
-    )
-
-
-def _window(mean: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
-    """The values that are black and white, from every second voxel of the parcels."""
-    every = (slice(None, None, 2),) * 3
-    values, inside = mean[every], labels[every] != 0
-    values = np.nan_to_num(values[inside] if inside.any() else values)
-    return min(0, float(values.min())), float(np.percentile(values, 99)) * 1.15
-
-
-def _enlarge(plane: np.ndarray, size: np.ndarray, method: Image.Resampling) -> np.ndarray:
-    return np.asarray(Image.fromarray(np.rot90(plane)).resize((size[0], size[1]), method))
-
-
-def _overlay(tile: np.ndarray, parcels: np.ndarray, uncovered: np.ndarray) -> np.ndarray:
-    if len(uncovered):
-        rows, columns = np.nonzero(np.isin(parcels, uncovered))
-        stripes = (rows + columns) % 4 < 2
-        tile[rows[stripes], columns[stripes]] = SHADES + 2
-    tile[1:][parcels[1:] != parcels[:-1]] = SHADES + 1
-    tile[:, 1:][parcels[:, 1:] != parcels[:, :-1]] = SHADES + 1
-    return tile
-
-
-# MERGED: The default section of a participant's report for each kind of measure.
-# MERGED:
-# MERGED: `measure_sections.html` draws what these functions return.
-
 # A measure may have a key for each of a task's many conditions.
 _MOST_KEYS = 12
+
+# Parcels are drawn at a pixel a millimetre: a view's height and width, the MNI y and z at its
+# centre, and a dot's radius for 100 parcels.
+_VIEW_MM, _CENTRE_MM, _DOT_MM = np.array([160, 210]), (-17, 8), 9
 
 
 def measure_sections(
@@ -152,20 +94,60 @@ def _scalars(run: StoredRun, measure: Measure, parcels: Parcels) -> dict[str, An
     return {"numbers": {key: float(run.values(measure.name, key)) for key in measure.keys}}
 
 
-_BY_KIND: dict[str, Callable[[StoredRun, Measure, Parcels], dict[str, Any]]] = {
-    "matrix": _matrices,
-    "parcels": _parcel_values,
-    "series": _series,
-    "image": _image,
-    "scalar": _scalars,
-}
+def draw_slices(mean_path: Path, labels_path: Path, uncovered: np.ndarray) -> bytes:
+    """A PNG with left on the left. The parcels whose ids are in `uncovered` are hatched."""
+    (mean, affine), (labels, _) = read_volume(mean_path), read_volume(labels_path)
+    orientation = io_orientation(affine)
+    mean, labels = (apply_orientation(values, orientation) for values in (mean, labels))
+    sizes = voxel_sizes(affine)[np.argsort(orientation[:, 0])]
+    box = _around(labels != 0, np.ceil(_MARGIN_MM / sizes).astype(int))
+    mean, labels = mean[box], labels[box]
+    darkest, brightest = _window(mean, labels)
+    rows = []
+    for cuts in _ROWS:
+        tiles = []
+        for axis, share in cuts:
+            plane = (*[slice(None)] * axis, int(share * mean.shape[axis]))
+            size = np.delete(mean.shape * sizes * _PIXELS_PER_MM, axis).astype(int)
+            grey = shade(np.fmax(mean[plane], darkest), darkest, brightest)
+            tile = _enlarge(grey, size, Image.Resampling.BILINEAR).copy()
+            parcels = _enlarge(labels[plane].astype(np.int32), size, Image.Resampling.NEAREST)
+            tiles.append(_overlay(tile, parcels, uncovered))
+        rows.append(np.hstack(tiles))
+    gaps = [max(row.shape[1] for row in rows) - row.shape[1] for row in rows]
+    centred = [np.pad(r, ((0, 0), (g // 2, g - g // 2))) for r, g in zip(rows, gaps, strict=True)]
+    return as_png(np.vstack(centred), GREYS, (OUTLINE, UNCOVERED))
 
 
-# MERGED: Parcel values as dots at their centroids.
+def _around(inside: np.ndarray, margins: np.ndarray) -> tuple[slice, ...]:
+    """The box around a 3D mask with (3,) margins in voxels; everything for an empty mask."""
+    spans = (np.asarray(inside.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1)))
+    return tuple(
+        slice(max(span.argmax() - margin, 0), len(span) - span[::-1].argmax() + margin)
+        for span, margin in zip(spans, margins, strict=True)
+    )
 
-# Parcels are drawn at a pixel a millimetre: a view's height and width, the MNI y and z at its
-# centre, and a dot's radius for 100 parcels.
-_VIEW_MM, _CENTRE_MM, _DOT_MM = np.array([160, 210]), (-17, 8), 9
+
+def _window(mean: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    """The values that are black and white, from every second voxel of the parcels."""
+    every = (slice(None, None, 2),) * 3
+    values, inside = mean[every], labels[every] != 0
+    values = np.nan_to_num(values[inside] if inside.any() else values)
+    return min(0, float(values.min())), float(np.percentile(values, 99)) * 1.15
+
+
+def _enlarge(plane: np.ndarray, size: np.ndarray, method: Image.Resampling) -> np.ndarray:
+    return np.asarray(Image.fromarray(np.rot90(plane)).resize((size[0], size[1]), method))
+
+
+def _overlay(tile: np.ndarray, parcels: np.ndarray, uncovered: np.ndarray) -> np.ndarray:
+    if len(uncovered):
+        rows, columns = np.nonzero(np.isin(parcels, uncovered))
+        stripes = (rows + columns) % 4 < 2
+        tile[rows[stripes], columns[stripes]] = SHADES + 2
+    tile[1:][parcels[1:] != parcels[:-1]] = SHADES + 1
+    tile[:, 1:][parcels[:, 1:] != parcels[:, :-1]] = SHADES + 1
+    return tile
 
 
 def parcel_dots(values: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
@@ -182,3 +164,12 @@ def parcel_dots(values: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
             pixels = np.rint(_VIEW_MM / 2 + [down[row], across[row]]).astype(int) + disc - radius
             view[tuple(pixels.clip(0, _VIEW_MM - 1).T)] = values[row]
     return np.hstack(list(views))
+
+
+_BY_KIND: dict[str, Callable[[StoredRun, Measure, Parcels], dict[str, Any]]] = {
+    "matrix": _matrices,
+    "parcels": _parcel_values,
+    "series": _series,
+    "image": _image,
+    "scalar": _scalars,
+}

@@ -1,35 +1,126 @@
-"""Keeping `index.html` up to date while many jobs share the output folder.
+"""`index.html`, the quality table of all runs, kept up to date while many jobs share the folder.
 
-A job never reads other people's runs to do so. It takes the table out of the page, lists the top
-of the folder, and reads again only the participants who have changed. Whoever writes a
-participant's report first leaves a marker for them, which is removed once the page has their
-rows. So the next job finishes what a killed one left, and the page depends on the folder alone,
-not on the order of the jobs.
+The page holds its table as JSON, an `Index` with a row for each run. A job never reads other
+people's runs to update it. It takes the table out of the page, lists the top of the folder, and
+reads again only the participants who have changed. Whoever writes a participant's report first
+leaves a marker for them, which is removed once the page has their rows. So the next job finishes
+what a killed one left, and the page depends on the folder alone, not on the order of the jobs.
 """
 
+import hashlib
+import json
+import logging
 import os
+import re
 import uuid
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple
 
 from bids_app.errors import InputError
 from bids_app.inputs.selection import Selection
-from bids_app.io.folders import taking_turn
+from bids_app.io.atomic import taking_turn
 from bids_app.io.names import Name
-from bids_app.reports.participant.methods import run_steps
-from bids_app.reports.quality.page import (
-    Index,
-    Row,
-    has_citation,
-    read_index,
-    read_row,
-    write_index,
-)
-from bids_app.store.stored import stored_in
+from bids_app.references import Methods
+from bids_app.reports.citation import CITATION_FILES, write_citation
+from bids_app.reports.page import write_page
+from bids_app.reports.participant.methods import RunFigures, describe_runs, run_steps
+from bids_app.store.record import methods_from_json, to_json
+from bids_app.store.stored import RECORD, StoredRun, stored_in
+from bids_app.version import __version__
 
 _MARKER = ".unindexed-"
+
+logger = logging.getLogger(__name__)
+
+#: The flags, and what each means.
+FLAGS = {
+    "failed": "The latest attempt at this run failed, so these figures are an earlier one's.",
+    "notice": "Something in the input was odd. The report says what.",
+    "outdated": "An earlier release computed other numbers. Run the participant level again.",
+    "no score": "The model withheld its score. The report says why.",
+    "out of range": "It has a score, but its task, age or length is unlike the training runs'.",
+    "seen": "The model was trained on this person's label, so their score is no test of it.",
+}
+
+INDEX, LOGS = "index.html", "logs"
+_TITLE = b"<title>All runs</title>"
+_TABLE = re.compile(rb"^const INDEX = (.*);$", re.MULTILINE)
+
+
+class QualityRow(NamedTuple):
+    """A run's quality figures. The page holds them as a JSON list, in this order.
+
+    Attributes
+    ----------
+    folder, name, atlas
+        Where the run's record is, within the participant's folder; see `record_path`.
+    mean_fd, listed_mean_fd
+        In mm: as measured, and as the participants table gives it.
+    censored, covered
+        The share of the volumes that were censored, and of the parcels that have a signal.
+    reliability
+        By the title of a measure, the mean of its split-half r over its bands, without broadband.
+    figures
+        Its `RunFigures`.
+    steps
+        The key of its `run_steps` in the index.
+    """
+
+    folder: str
+    name: str
+    atlas: str
+    task: str | None
+    mean_fd: float | None
+    listed_mean_fd: float | None
+    censored: float
+    covered: float
+    reliability: Mapping[str, float]
+    figures: list[float | None]
+    flags: list[str]
+    steps: str
+
+    def record_path(self, participant_folder: Path) -> Path:
+        return participant_folder / self.folder / f"{self.name}_atlas-{self.atlas}_{RECORD}"
+
+
+@dataclass
+class Index:
+    """All that the page shows. It is the only copy, so page and table cannot disagree.
+
+    Attributes
+    ----------
+    runs
+        By a participant's folder, their rows.
+    unfinished
+        The participants whose folder has no report. Their rows, if any, are not shown.
+    failures
+        By the name of a run, why the latest attempt at it failed.
+    groups
+        The group analyses that have a report.
+    steps
+        Each distinct `run_steps` as JSON, by a digest of it.
+    version
+        Of the release that wrote it. Another one reads every run again.
+    """
+
+    runs: dict[str, list[QualityRow]] = field(default_factory=dict)
+    unfinished: list[str] = field(default_factory=list)
+    failures: dict[str, str] = field(default_factory=dict)
+    groups: list[str] = field(default_factory=list)
+    steps: dict[str, dict[str, Any]] = field(default_factory=dict)
+    version: str = __version__
+
+    def add_steps(self, steps: Mapping[str, Methods]) -> str:
+        """Keep a run's steps, and return their key."""
+        key = hashlib.sha256(repr(steps).encode()).hexdigest()[:10]
+        if key not in self.steps:
+            self.steps[key] = {name: to_json(step) for name, step in steps.items()}
+        return key
 
 
 @dataclass(frozen=True)
@@ -74,7 +165,7 @@ def update_index(output_dir: Path, selection: Selection, attempt: Attempt | None
         if attempt:
             _note_attempt(index, selection, attempt)
 
-        if index != earlier or not has_citation(output_dir):
+        if index != earlier or not _has_citation(output_dir):
             write_index(output_dir, index)
         for marker in markers:
             (output_dir / marker).unlink(missing_ok=True)
@@ -103,7 +194,7 @@ def _with_deleted_runs(index: Index, output_dir: Path, people: Iterable[str]) ->
     }
 
 
-def _read_rows(index: Index, folder: Path) -> list[Row]:
+def _read_rows(index: Index, folder: Path) -> list[QualityRow]:
     """A participant's whole runs. What the participants table said of them is kept."""
     listed = {row.name: row.listed_mean_fd for row in index.runs.get(folder.name, ())}
     rows = []
@@ -111,7 +202,7 @@ def _read_rows(index: Index, folder: Path) -> list[Row]:
         # A job beside ours may be replacing the run. It will leave a marker when it has.
         with suppress(OSError, InputError):
             if run.is_whole():
-                row = read_row(run, folder, index.add_steps(run_steps(run.record)))
+                row = _read_row(run, folder, index.add_steps(run_steps(run.record)))
                 rows.append(row._replace(listed_mean_fd=listed.get(row.name)))
     return rows
 
@@ -147,3 +238,107 @@ def _folder_of(name: str) -> str:
 
 def _parsed(name: str) -> Name:
     return Name.of(Path(f"{name.removesuffix('.html')}_bold"))
+
+
+def run_name(run: StoredRun) -> str:
+    """The acquisition, such as `sub-01_task-rest`."""
+    return run.record_path.name.removesuffix(f"_atlas-{run.record.settings.atlas}_{RECORD}")
+
+
+def _read_row(run: StoredRun, participant_folder: Path, steps: str) -> QualityRow:
+    record, covered = run.record, run.run().covered
+    reliability = {}
+    for measure in record.measures:
+        by_key = record.reliability.get(measure.name, {}).items()
+        known = [r for key, r in by_key if r is not None and key not in measure.corrected_apart]
+        if known:
+            reliability[measure.title] = round(fmean(known), 3)
+    return QualityRow(
+        folder=run.folder.relative_to(participant_folder).as_posix(),
+        name=run_name(run),
+        atlas=record.settings.atlas,
+        task=run.task,
+        mean_fd=_rounded(record.mean_fd),
+        listed_mean_fd=None,
+        censored=round(1 - record.kept_volumes / record.volumes, 4),
+        covered=round(float(covered.mean()), 4),
+        reliability=reliability,
+        figures=[_rounded(value) for value in RunFigures.of(run)],
+        flags=_flags(run),
+        steps=steps,
+    )
+
+
+def _flags(run: StoredRun) -> list[str]:
+    prediction: dict[str, Any] = run.prediction() or {}
+    raised = {
+        "notice": run.record.notices,
+        "outdated": run.record.is_outdated,
+        "no score": prediction.get("Target") and prediction["Score"] is None,
+        "out of range": prediction.get("OutsideTrainingRange") and prediction["Score"] is not None,
+        "seen": prediction.get("SeenInTraining"),
+    }
+    return [flag for flag, is_raised in raised.items() if is_raised]
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else round(value, 6)
+
+
+def read_index(output_dir: Path) -> Index | None:
+    """None if the page is absent, damaged or another release's. A user's own is put aside."""
+    path = output_dir / INDEX
+    if not path.exists():
+        return None
+    page = path.read_bytes()
+    if _TITLE not in page and page.strip(b"\0"):
+        kept = path.with_name(f"index-{hashlib.sha256(page).hexdigest()[:8]}.html")
+        logger.warning("%s was not made by mbbn, and is now %s.", path, kept.name)
+        path.replace(kept)
+        return None
+    try:
+        index = Index(**json.loads(_TABLE.findall(page)[0]))
+        index.runs = {person: [*map(QualityRow._make, rows)] for person, rows in index.runs.items()}
+    except (IndexError, TypeError, ValueError):
+        return None
+    return index if index.version == __version__ and page.rstrip().endswith(b"</html>") else None
+
+
+def _has_citation(output_dir: Path) -> bool:
+    return all((output_dir / LOGS / name).exists() for name in CITATION_FILES)
+
+
+def write_index(output_dir: Path, index: Index) -> None:
+    """Write the methods of all finished runs, a paragraph for each atlas, and then the page."""
+    by_atlas, people = defaultdict(list), index.runs.keys() - {*index.unfinished}
+    for person in people:
+        for row in index.runs[person]:
+            by_atlas[row.atlas].append(row)
+    paragraphs = {
+        f"The {atlas} atlas": _describe(by_atlas[atlas], index) for atlas in sorted(by_atlas)
+    }
+    if paragraphs:
+        write_citation(output_dir / LOGS, paragraphs)
+    else:
+        for name in CITATION_FILES:
+            (output_dir / LOGS / name).unlink(missing_ok=True)
+    used = {row.steps for rows in index.runs.values() for row in rows}
+    write_page(
+        output_dir / INDEX,
+        "index.html",
+        index=index,
+        table=vars(index) | {"steps": {key: index.steps[key] for key in used}},
+        fields={"row": QualityRow._fields, "figures": RunFigures._fields},
+        flags=FLAGS,
+        runs=sum(map(len, by_atlas.values())),
+        people=sum(bool(index.runs[person]) for person in people),
+        paragraphs=paragraphs,
+    )
+
+
+def _describe(rows: list[QualityRow], index: Index) -> Methods:
+    steps = [
+        ({name: methods_from_json(step) for name, step in index.steps[key].items()}, count)
+        for key, count in Counter(row.steps for row in rows).items()
+    ]
+    return describe_runs(steps, [row.figures for row in rows])

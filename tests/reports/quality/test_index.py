@@ -10,7 +10,7 @@ import pytest
 
 from bids_app.participant import workflow
 from bids_app.reports.quality import index as indexing
-from bids_app.reports.quality.page import read_index
+from bids_app.reports.quality.index import read_index
 from bids_app.store import stored
 from tests.builders import NAMES, contents, make_series, mbbn, write_atlas, write_series, write_tsv
 from tests.participant.test_crashes import die, start, status

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bids_app.reports.quality.page import Index, Row, write_index
+from bids_app.reports.quality.index import Index, QualityRow, write_index
 from bids_app.signals.run import BANDS
 from tests import builders
 from tests.builders import NAMES, make_series, mbbn, only, read_tsv, write_series
@@ -101,7 +101,7 @@ def test_outliers_sorting_and_pages_of_many_runs(page, tmp_path):
     for n in range(count):
         knee, covered = None if np.isnan(knees[n]) else knees[n], {7: 0.99, 8: 0.9}.get(n, 1)
         facts = "func", f"sub-{n}_task-{tasks[n]}", "A", tasks[n], motion[n], None, 0, covered
-        index.runs[f"sub-{n}"] = [Row(*facts, {}, [2, 5, knee, None, 0.05, 0.1], [], "key")]
+        index.runs[f"sub-{n}"] = [QualityRow(*facts, {}, [2, 5, knee, None, 0.05, 0.1], [], "key")]
     index.steps, index.failures = {"key": {}}, {"sub-4_task-rest": "<b>why</b>"}
     write_index(tmp_path, index)
     page.goto((tmp_path / "index.html").as_uri())

@@ -1,7 +1,7 @@
 import pytest
 
 from bids_app.errors import InputError
-from bids_app.io.condition_names import require_one_spelling
+from bids_app.store.pooling import require_one_spelling
 
 
 @pytest.mark.parametrize(

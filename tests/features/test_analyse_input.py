@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.formula.api as smf
 
 import bids_app
 from bids_app import InputError
@@ -91,55 +90,3 @@ def test_a_wrong_argument_is_refused_by_its_name(wrong):
 def test_age_and_sex_are_read_as_a_tables_cells():
     assert _age_and_sex("25-30", "F") == (27.5, "female")
     assert _age_and_sex(np.nan, "n/a") == _age_and_sex(None, None) == (None, None)
-
-
-def test_composite_reads_its_scales_as_the_command_does():
-    scales = pd.DataFrame(SERIES[:, :3] + 5 * MOTION[:, None], columns=list("abc"))
-    scales.loc[3, "b"] = np.nan
-    typed = scales.astype(object).fillna("n/a").assign(participant_id=range(200))
-    assert np.array_equal(bids_app.composite(typed).scores, bids_app.composite(scales).scores)
-    with pytest.raises(InputError, match=r"column 'b' .* '-999.0' for row 3"):
-        bids_app.composite(scales.fillna(-999))
-
-
-@pytest.fixture
-def people():
-    rng = np.random.default_rng(2)
-    table = {"group": ["control", "patient"] * 20, "Site": rng.integers(1, 4, 40)}
-    table |= {"age": rng.uniform(8, 30, 40), "y": rng.normal(size=40)}
-    return pd.DataFrame(table, [f"sub-{number}" for number in range(40)])
-
-
-def test_compare_reads_names_numbered_sites_and_levels_as_the_command_does(people):
-    expected = smf.ols("y ~ group + C(Site)", people).fit().params["group[T.patient]"]
-    people.iloc[0, 0] = "Control "
-    tests = bids_app.compare(people[["y"]][::-1], people, "Group", covariates="site")
-    assert (list(tests["level"]), tests["estimate"].item()) == (
-        ["patient"],
-        pytest.approx(expected),
-    )
-    people.loc["sub-4", "age"] = -999
-    with pytest.raises(InputError, match=r"'-999\.0' for row sub-4"):
-        bids_app.compare(people[["y"]], people, "group", ["age"])
-
-
-def test_compare_keeps_the_types_that_a_table_declares(people):
-    people = people.assign(patient=[0, 1] * 20, batch=people["Site"].astype(str))
-    expected = smf.ols("y ~ patient + batch", people).fit().params["patient"]
-    for table in (people, people.assign(batch=people["Site"].astype("category"))):
-        for reference, level in ((None, "patient"), (0, 1)):
-            tests = bids_app.compare(people[["y"]], table, "patient", ["batch"], reference)
-            assert tests["level"].item() == level
-            assert tests["estimate"].item() == pytest.approx(expected)
-
-
-def test_compare_adjusts_a_small_cohort_for_the_logarithm_of_motion(people):
-    people["mean_fd"] = np.geomspace(0.1, 1, 40)
-    expected = smf.ols("y ~ group + np.log(mean_fd)", people).fit().params["group[T.patient]"]
-    tests = bids_app.compare(people[["y"]], people, "group", "mean_fd")
-    assert tests["estimate"].item() == pytest.approx(expected)
-
-
-def test_a_command_takes_no_table_in_place_of_a_file(tmp_path, people):
-    with pytest.raises(InputError, match="participants_file is a table"):
-        bids_app.train(tmp_path, tmp_path / "model", participants_file=people, target="group")
