@@ -1,4 +1,4 @@
-"""Who is analysed together, and with which variables."""
+"""A cohort: the people who are analysed together, and the variables of their model."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -19,46 +19,48 @@ LISTED_FIRST = ("participant_id", "task", "session", "included")
 class Cohort:
     """The people of one task and session. Each variable holds their values, in their order.
 
-    `within` sessions or tasks, it spans them, and each visit of a person has a label of its own.
+    In a within-person design it spans the sessions or the tasks, and each visit of a person is a
+    row with a label of its own.
 
     Attributes
     ----------
-    people : each person's usable runs, by label
+    people : each included row's usable runs, by label
+    roster : a row for everyone with a run; those who are left out have a `reason`
+    visits : the `participant`, `task` and `session` of each row of `roster`
+    seen : labels of the model's training participants
+    within : "session" or "task" in a within-person design
+    conditions : those of `--where`, as a report may show them
     factors : the contrast, the two variables of an interaction, or none
     references : the reference level of each factor that has levels, even if nobody is left in it
-    described : the default covariates that the data have, perhaps with gaps
-    site : the site, unless that is the contrast. It must not decide the contrast, even unadjusted
-    seen : labels of those on whose label the model was trained
+    described : by role, the default covariates that the data have, perhaps with missing values
     not_adjusted : the default covariates that were wanted but not found
-    conditions : those of `--where`, as a report may show them
-    roster : everyone with a run, also those left out, with the `reason`
-    visits : the `participant`, `task` and `session` of each row of `roster`
-    family : the column of families, if any people are related
+    site : the site, unless that is the contrast. Even unadjusted, it must not be collinear with it
     harmonised : the site, if the values are to be harmonised
+    family : the column of families, if any people are related
     before_screening : by name, the values of the factors and the family, also of those left out
     transforms : by name, how motion and age enter the model, unless they are linear
-    moderated_changes : within people, the interactions that let sites, say, change differently
-    confounded_with_session : whether the session is left out for being too like the contrast
+    moderated_changes : in a within-person design, covariates' interactions with the visit
+    confounded_with_session : whether the session is left out as nearly collinear with the contrast
     truncated_parcels : positions of the untested parcels that one group's field of view cuts
     """
 
     task: str
     session: str
     people: People
-    factors: tuple[Variable, ...]
-    references: tuple[str, ...]
-    covariates: tuple[Variable, ...]
-    described: Mapping[str, Variable]
-    site: Variable | None
-    seen: frozenset[str]
-    not_adjusted: tuple[str, ...]
-    conditions: tuple[str, ...]
     roster: pd.DataFrame
     visits: pd.DataFrame
-    within: str | None
-    family: Variable | None
-    harmonised: Variable | None
-    before_screening: Mapping[str, pd.Series]
+    seen: frozenset[str] = frozenset()
+    within: str | None = None
+    conditions: tuple[str, ...] = ()
+    factors: tuple[Variable, ...] = ()
+    references: tuple[str, ...] = ()
+    covariates: tuple[Variable, ...] = ()
+    described: Mapping[str, Variable] = field(default_factory=dict)
+    not_adjusted: tuple[str, ...] = ()
+    site: Variable | None = None
+    harmonised: Variable | None = None
+    family: Variable | None = None
+    before_screening: Mapping[str, pd.Series] = field(default_factory=dict)
     transforms: Mapping[str, terms.Transform] = field(default_factory=dict)
     moderated_changes: tuple[Term, ...] = ()
     confounded_with_session: bool = False
@@ -75,7 +77,7 @@ class Cohort:
 
     @cached_property
     def persons(self) -> pd.Series:
-        """Whose each row is. A person's rows are together."""
+        """The participant of each row. A person's rows are adjacent."""
         return self.visits["participant"].loc[list(self.people)]
 
     @cached_property
@@ -116,6 +118,7 @@ class Cohort:
 
 
 def as_term(variable: Variable) -> Term:
+    """A variable without missing values as numbers, or as codes of its levels."""
     if variable.levels:
         codes = variable.values.map({level: code for code, level in enumerate(variable.levels)})
         return Term(variable.name, codes.to_numpy(int), categorical=True)

@@ -1,4 +1,4 @@
-"""The group level's test on a caller's values, with their table read as the command reads it."""
+"""`compare`: the group level's linear model, on the caller's values and table."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,10 +11,15 @@ from bids_app.errors import InputError
 from bids_app.inputs.given import given_people
 from bids_app.inputs.people.names import role_of
 from bids_app.inputs.people.phenotypes import Phenotypes, Variable
-from bids_app.stats import compare as statistics
+from bids_app.stats.corrected import effects_tables
+from bids_app.stats.design import Design, Term, build_design, refuse_one_person_tests, residual_df
+from bids_app.stats.least_squares import solve_in_blocks
+from bids_app.stats.linear import Effects, contrast_effects
+from bids_app.stats.terms import choose_transforms, transformed
+from bids_app.stats.variance import suited_to
 
 # Numbers that are given as text are categories if they have at most so many values.
-_MOST_CODED_LEVELS = 10
+_MAX_CODED_LEVELS = 10
 
 
 def compare(
@@ -26,25 +31,32 @@ def compare(
 ) -> pd.DataFrame:
     """Test each element of `values` for an effect of `contrast`.
 
+    This is the group level's model, with its weights for unequal variances. It adds no default
+    covariate and excludes nobody.
+
     Parameters
     ----------
-    values : (people, ...)
+    values : array-like of shape (people, ...)
         On the scale to test, such as Fisher's z of correlations. NaN marks a missing value.
-    table
+    table : pandas.DataFrame
         A row per person, in the same order; a DataFrame of `values` is matched by its index. Its
         columns are read as a participants table's are, so a numbered site is a category. So is
         a column of pandas' type `category`.
-    contrast, covariates
-        Names of columns. There are no default covariates. Under their usual names, such as
-        `mean_fd` and `age`, motion and age are transformed as at the group level.
-    reference
+    contrast : str
+        The column of the groups or the score to test.
+    covariates : str or sequence of str, optional
+        Columns to adjust for. Under their usual names, such as `mean_fd` and `age`, motion and age
+        are transformed as at the group level.
+    reference : optional
         The level that the others are compared with; by default the one that is called like a
         control. Leave it out for a continuous contrast.
 
     Returns
     -------
-    A row per level and testable element, indexed by the element's position: `level`, `n`,
-    `estimate`, `se`, `t`, `p`, `q` (over all elements, for each level) and `cohens_d`.
+    pandas.DataFrame
+        A row per level and testable element, indexed by the element's position: `level`, `n`,
+        `estimate` and `se` in the units of `values`, `t`, the two-sided `p`, `q` (over all
+        elements, for each level) and `cohens_d`.
 
     Examples
     --------
@@ -60,8 +72,8 @@ def compare(
     people = _with_coded_levels(given_people(table, "table"), table)
     if isinstance(covariates, str):
         covariates = [covariates]
-    given = () if covariates is None else covariates
-    tested, names = people.column(contrast), list(dict.fromkeys(map(people.column, given)))
+    tested = people.column(contrast)
+    names = list(dict.fromkeys(map(people.column, () if covariates is None else covariates)))
     if tested in names:
         raise InputError(f"'{tested}' is the contrast. Leave it out of the covariates.")
     written = table.iloc[:, people.cells.columns.get_loc(tested)].to_numpy()
@@ -72,19 +84,55 @@ def compare(
         outcome = Variable(tested, pd.Series(written))
     else:
         outcome = people.outcome(tested, None if reference is None else str(reference))
-    columns = {v.name: v.values.to_numpy() for v in (outcome, *map(people.covariate, names))}
-    tests = statistics.compare(
-        np.asarray(values),
-        pd.DataFrame(columns),
-        tested,
-        names,
-        reference=next(iter(outcome.levels), None),
-        roles={name: role_of(name) for name in columns},
-    )
-    if not outcome.levels:
-        return tests
-    as_written = dict(zip(columns[tested][::-1], written[::-1], strict=True))
-    return tests.assign(level=tests["level"].map(as_written))
+    values = np.asarray(values)
+    if len(values) != len(table):
+        raise InputError(f"There are values of {len(values)} people, but {len(table)} table rows.")
+    if not values.size:
+        raise InputError(f"There is nothing to test in values of shape {values.shape}.")
+
+    design = _design(outcome, [people.covariate(name) for name in names])
+    effects = _fit(values.reshape(len(values), -1), design)
+    # Each level is named as the caller wrote it, in the first row that has it.
+    first_rows = np.unique(design.levels, return_index=True)[1]
+    results = []
+    for position, level in enumerate(written[first_rows[1:]] if outcome.levels else [tested]):
+        result = effects_tables({"": effects}, position, lambda key, rows: {})[""]
+        result.insert(0, "level", level)
+        if values.ndim > 2:
+            result.index = pd.MultiIndex.from_arrays(
+                np.unravel_index(result.index, values.shape[1:])
+            )
+        results.append(result)
+    return pd.concat(results)
+
+
+def _design(contrast: Variable, covariates: Sequence[Variable]) -> Design:
+    tested, *others = map(_term, (contrast, *covariates))
+    roles = {term.name: role_of(term.name) for term in (tested, *others)}
+    transforms = choose_transforms(others, roles, [tested.name], residual_df(tested, others))
+    others = [transformed(term, transforms.get(term.name, "linear")) for term in others]
+    design = build_design(tested, others)
+    refuse_one_person_tests(tested, others)
+    return design
+
+
+def _term(variable: Variable) -> Term:
+    """Levels are coded with the reference first, and the others as they appear."""
+    if variable.values.isna().any():
+        raise InputError(
+            f"Column '{variable.name}' has missing values. Leave those people out first."
+        )
+    if not variable.levels:
+        return Term(variable.name, variable.values.to_numpy(float))
+    codes = pd.factorize(np.array([variable.levels[0], *variable.values], dtype=object))[0]
+    return Term(variable.name, codes[1:], categorical=True)
+
+
+def _fit(values: np.ndarray, design: Design) -> Effects:
+    if values.dtype != np.float32:
+        values = values.astype(float, copy=False)
+    solutions = solve_in_blocks(suited_to(values, design), values)
+    return Effects.join([contrast_effects(solution) for solution in solutions])
 
 
 def _is_reordered(rows: pd.Index, others: pd.Index) -> bool:
@@ -98,7 +146,7 @@ def _with_coded_levels(people: Phenotypes, table: pd.DataFrame) -> Phenotypes:
     notes = {}
     for name, kind in zip(people.cells, table.dtypes, strict=True):
         is_text = pd.api.types.is_string_dtype(kind) and role_of(name) not in ("age", "mean_fd")
-        has_few = people.cells[name].nunique() <= _MOST_CODED_LEVELS
+        has_few = people.cells[name].nunique() <= _MAX_CODED_LEVELS
         if isinstance(kind, pd.CategoricalDtype) or (is_text and has_few):
             notes[name] = {"Levels": True}
     return replace(people, notes=notes)

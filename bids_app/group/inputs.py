@@ -1,4 +1,4 @@
-"""The stored runs that a group analysis starts from, joined with the participants table."""
+"""What a group analysis starts from: the stored runs, their parcels and the people's table."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,7 +18,7 @@ from bids_app.atlases.volume import VolumeAtlas
 from bids_app.errors import InputError, did_you_mean
 from bids_app.inputs.layout import Dataset
 from bids_app.inputs.listing import Listing
-from bids_app.inputs.people.phenotypes import Phenotypes, Variable
+from bids_app.inputs.people.phenotypes import Phenotypes
 from bids_app.inputs.people.study import load_phenotypes
 from bids_app.inputs.selection import Selection
 from bids_app.inputs.series_atlas import own_atlas
@@ -31,7 +31,104 @@ from bids_app.store.stored import LABEL_IMAGE, StoredRun, find_stored, stored_in
 logger = logging.getLogger(__name__)
 
 
-# MERGED: Whether stored results still match the input, and which input has none.
+TESTED_KINDS = ("matrix", "parcels", "scalar")
+_MAX_NAMED_IDS = 5
+
+
+@dataclass(frozen=True)
+class GroupInputs:
+    """Everyone who could be analysed.
+
+    Attributes
+    ----------
+    faults : by stem, why a run cannot be used
+    seen : labels of the model's training participants
+    parcels : the runs' parcels, with the networks of `--atlas` if that is a file
+    phenotypes : rows of the people with runs; without a table, no rows and no columns
+    unfinished : labels of selected people who have no finished run
+    missing : a file of each selected scan of the others that has no finished result
+    """
+
+    runs: Sequence[StoredRun]
+    faults: Mapping[str, str]
+    seen: frozenset[str]
+    parcels: Parcels
+    phenotypes: Phenotypes
+    unfinished: tuple[str, ...]
+    missing: Sequence[Name]
+
+    def usable_columns(self) -> list[str]:
+        """Columns that could be a contrast: numbers that vary, or two levels that are not rare."""
+        table = self.phenotypes.stacked()
+        usable = []
+        for name in table.cells:
+            min_count = MIN_PER_LEVEL if table.is_categorical(name) else 1
+            if (table.categories(name).value_counts() >= min_count).sum() >= 2:
+                usable.append(name)
+        return usable
+
+    def without_damaged(self) -> "GroupInputs":
+        """Read every value, and return the inputs with a fault for each damaged run."""
+        faults = dict(self.faults)
+        for run in self.runs:
+            try:
+                for measure in run.record.measures:
+                    for key in measure.keys if measure.kind in TESTED_KINDS else ():
+                        run.values(measure.name, key)
+            except DamagedRun as damage:
+                logger.warning("%s", damage)
+                faults[run.record.stem] = "a damaged result"
+        return replace(self, faults=faults)
+
+    def without_runs(self) -> pd.DataFrame:
+        """Rows of `participants.tsv` for those who are in no cohort."""
+        rows = [(f"sub-{label}", False, "no finished run") for label in self.unfinished]
+        rows += [(row, False, "a table row but no data") for row in self.phenotypes.unmatched]
+        return pd.DataFrame(rows, columns=["participant_id", "included", "reason"])
+
+
+def gather_inputs(
+    dataset: Dataset, output_dir: Path, selection: Selection, table: Path | None
+) -> GroupInputs:
+    """The selected runs, checked against the `dataset`, and its table of people or `table`."""
+    runs = _find_runs(output_dir, selection)
+    audit = InputAudit(dataset, selection)
+    stale = frozenset(run.record.stem for run in runs if not audit.is_current(run))
+    current = [run for run in runs if run.record.stem not in stale]
+    if not current:
+        raise InputError(
+            f"No result in {output_dir} was made from the files that are now in {dataset.root}. "
+            "Check BIDS_DIR, or run the participant level again."
+        )
+    require_alike(current)
+    finished = {run.participant for run in runs}
+    known = finished | {f.name.removeprefix("sub-") for f in Selection().folders(dataset.root)}
+    phenotypes = load_phenotypes(dataset, known, table)
+    _warn_of_unmatched_ids(phenotypes, known)
+    unmatched = () if selection.participants else phenotypes.unmatched
+    phenotypes = replace(phenotypes.only(finished), unmatched=unmatched)
+    unfinished = tuple(sorted(set(selection.participants or known) - finished))
+    if unfinished:
+        logger.warning("Left out: %d with no finished run.", len(unfinished))
+    # The first run stands for all of them, so it must be a current one.
+    ordered = current + [run for run in runs if run.record.stem in stale]
+    missing = [scan for scan in audit.unfinished(runs) if scan.pairs["sub"] in finished]
+    faults = dict.fromkeys(stale, "an input that changed after the participant level")
+    seen = _training_participants(ordered, output_dir, selection)
+    parcels = _locate_parcels(current[0], dataset, selection.atlas)
+    parcels = _with_atlas_networks(parcels, selection.atlas)
+    return GroupInputs(ordered, faults, seen, parcels, phenotypes, unfinished, missing)
+
+
+def stored_inputs(output_dir: Path, selection: Selection, table: Path | None) -> GroupInputs:
+    """The same without the input dataset, so the runs are taken as current and complete."""
+    runs = find_stored(output_dir, selection)
+    require_alike(runs)
+    phenotypes = Phenotypes(output_dir / "participants.tsv", pd.DataFrame())
+    if table:
+        phenotypes = load_phenotypes(Dataset(output_dir), {run.participant for run in runs}, table)
+    seen = _training_participants(runs, output_dir, selection)
+    return GroupInputs(runs, {}, seen, runs[0].parcels(), phenotypes, unfinished=(), missing=[])
 
 
 class InputAudit:
@@ -64,125 +161,8 @@ class InputAudit:
         return Name.of(path)
 
 
-# MERGED: The stored runs that a group analysis starts from, joined with the participants table.
-
-TESTED_KINDS = ("matrix", "parcels", "scalar")
-_NAMED_IDS = 5
-
-
-@dataclass(frozen=True)
-class GroupInputs:
-    """Everyone who could be analysed.
-
-    Attributes
-    ----------
-    faults : by stem, why a run cannot be used
-    seen : labels of those on whose label the model was trained, as any of their runs shows
-    parcels : the runs' parcels, with the networks of `--atlas` if that is a file
-    phenotypes : rows of the people with runs; without a table, no rows and no columns
-    unfinished : labels of selected people who have no finished run
-    missing : a file of each selected scan of the others that has no finished result
-    """
-
-    runs: Sequence[StoredRun]
-    faults: Mapping[str, str]
-    seen: frozenset[str]
-    parcels: Parcels
-    phenotypes: Phenotypes
-    unfinished: tuple[str, ...]
-    missing: Sequence[Name]
-
-    def contrast(self, column: str | None, reference: str | None) -> Variable | None:
-        """The named column, or else a lone `group` or `diagnosis` that varies.
-
-        It spans all sessions, so a label may repeat; `Phenotypes.like` gives one session's values.
-        """
-        table = self.phenotypes.stacked()
-        if column is None:
-            found = [c for c in table.usual_columns("group") if table.categories(c).nunique() > 1]
-            if len(found) != 1:
-                if reference is not None:
-                    raise InputError("--reference needs a column. Name it with --contrast.")
-                return None
-            column = found[0]
-        elif table.cells.columns.empty and not table.path.exists():
-            raise InputError(
-                f"{table.path}: no such file, so '{column}' cannot be read. "
-                "Give a table of participants with --participants-file."
-            )
-        return table.outcome(column, reference)
-
-    def usable_columns(self) -> list[str]:
-        """Columns that could be a contrast: numbers that vary, or two levels that are not rare."""
-        table = self.phenotypes.stacked()
-        return [
-            name
-            for name in table.cells
-            if (
-                table.categories(name).value_counts()
-                >= (MIN_PER_LEVEL if table.is_categorical(name) else 1)
-            ).sum()
-            >= 2
-        ]
-
-    def without_damaged(self) -> "GroupInputs":
-        """After reading every value, with a fault for each run that has a damaged one."""
-        faults = dict(self.faults)
-        for run in self.runs:
-            try:
-                for measure in run.record.measures:
-                    for key in measure.keys if measure.kind in TESTED_KINDS else ():
-                        run.values(measure.name, key)
-            except DamagedRun as damage:
-                logger.warning("%s", damage)
-                faults[run.record.stem] = "a damaged result"
-        return replace(self, faults=faults)
-
-    def without_runs(self) -> pd.DataFrame:
-        """Rows of `participants.tsv` for those who are in no cohort."""
-        rows = [(f"sub-{label}", False, "no finished run") for label in self.unfinished]
-        rows += [(row, False, "a table row but no data") for row in self.phenotypes.unmatched]
-        return pd.DataFrame(rows, columns=["participant_id", "included", "reason"])
-
-
-def gather_inputs(
-    dataset: Dataset, output_dir: Path, selection: Selection, table: Path | None
-) -> GroupInputs:
-    runs = _find_runs(output_dir, selection)
-    audit = InputAudit(dataset, selection)
-    stale = frozenset(run.record.stem for run in runs if not audit.is_current(run))
-    current = [run for run in runs if run.record.stem not in stale]
-    if not current:
-        raise InputError(
-            f"No result in {output_dir} was made from the files that are now in {dataset.root}. "
-            "Check BIDS_DIR, or run the participant level again."
-        )
-    require_alike(current)
-    finished = {run.participant for run in runs}
-    known = finished | {f.name.removeprefix("sub-") for f in Selection().folders(dataset.root)}
-    phenotypes = load_phenotypes(dataset, known, table)
-    _name_unmatched(phenotypes, known)
-    unmatched = () if selection.participants else phenotypes.unmatched
-    phenotypes = replace(phenotypes.only(finished), unmatched=unmatched)
-    unfinished = tuple(sorted(set(selection.participants or known) - finished))
-    if unfinished:
-        logger.warning("Left out: %d with no finished run.", len(unfinished))
-    # The first run stands for all of them, so it must be a current one.
-    ordered = current + [run for run in runs if run.record.stem in stale]
-    missing = [scan for scan in audit.unfinished(runs) if scan.pairs["sub"] in finished]
-    faults = dict.fromkeys(stale, "an input that changed after the participant level")
-    if selection.filters or selection.atlas:
-        runs = [run for label in finished for run in stored_in(output_dir / f"sub-{label}")]
-        runs = [run for run in runs if run.is_whole()]
-    checksum = current[0].record.settings.model_checksum
-    runs = [run for run in runs if run.record.settings.model_checksum == checksum]
-    seen = frozenset(run.participant for run in runs if run.was_seen())
-    parcels = _with_own_networks(_located(current[0], dataset, selection.atlas), selection.atlas)
-    return GroupInputs(ordered, faults, seen, parcels, phenotypes, unfinished, missing)
-
-
 def _find_runs(output_dir: Path, selection: Selection) -> list[StoredRun]:
-    """A file of networks may have any name, if the folder holds one atlas."""
+    """A file that only gives networks may have any name, if the folder has one atlas."""
     try:
         return find_stored(output_dir, selection)
     except InputError:
@@ -191,62 +171,75 @@ def _find_runs(output_dir: Path, selection: Selection) -> list[StoredRun]:
     return find_stored(output_dir, replace(selection, atlas=None))
 
 
-def _located(run: StoredRun, dataset: Dataset, given: str | None) -> Parcels:
+def _training_participants(
+    runs: Sequence[StoredRun], output_dir: Path, selection: Selection
+) -> frozenset[str]:
+    """Those whom the first run's model was trained on, as any run shows, selected or not."""
+    checksum = runs[0].record.settings.model_checksum
+    if selection.filters or selection.atlas:
+        folders = {output_dir / f"sub-{run.participant}" for run in runs}
+        runs = [run for folder in folders for run in stored_in(folder) if run.is_whole()]
+    of_model = (run for run in runs if run.record.settings.model_checksum == checksum)
+    return frozenset(run.participant for run in of_model if run.was_seen())
+
+
+def _locate_parcels(run: StoredRun, dataset: Dataset, requested: str | None) -> Parcels:
     """A run's parcels, with their anatomy by overlap wherever their image can be found."""
     parcels = without_outdated_networks(run.parcels())
-    is_file = (given or "").endswith(ATLAS_EXTENSIONS)
+    is_file = (requested or "").endswith(ATLAS_EXTENSIONS)
     if parcels.coordinates is None or (parcels.anatomy is not None and not is_file):
         return parcels
-    for volume, ids in atlas_images(run, parcels, dataset.root, given):
+    for volume, ids in atlas_images(run, parcels, dataset.root, requested):
         return locate_parcels(parcels, image_overlap(volume).set_axis(ids).loc[parcels.ids])
     return locate_parcels(parcels)
 
 
 def atlas_images(
-    run: StoredRun, parcels: Parcels, bids_dir: Path, given: str | None
+    run: StoredRun, parcels: Parcels, bids_dir: Path, requested: str | None
 ) -> Iterator[tuple[VolumeAtlas, np.ndarray]]:
-    """Images of these parcels in MNI space, best first, with our id for each of their parcels.
+    """Images of these parcels in MNI space, best first, each with its parcels' stored ids.
 
     A run's own copy comes last, as it is coarser and may be cut by the field of view.
     """
     label, space = run.record.settings.atlas, run.entities.get("space")
-    ours = pd.Series(parcels.ids, parcels.names)
-    for source in filter(None, (given, own_atlas(bids_dir, label), known_atlas(label))):
+    stored_ids = pd.Series(parcels.ids, parcels.names)
+    for source in filter(None, (requested, own_atlas(bids_dir, label), known_atlas(label))):
         with suppress(InputError):
             atlas = load_atlas(resolve_atlas(source), space if is_adult_mni(space) else None)
             fits = {*parcels.names} <= {*atlas.parcels.names}
             fits &= is_adult_mni(atlas.template or "MNI")
             if fits and isinstance(atlas.geometry, VolumeAtlas):
-                yield atlas.geometry, ours.reindex(atlas.parcels.names, fill_value=0).to_numpy()
+                ids = stored_ids.reindex(atlas.parcels.names, fill_value=0)
+                yield atlas.geometry, ids.to_numpy()
     if run.has(LABEL_IMAGE) and is_adult_mni(space):
         with suppress(InputError):
             yield VolumeAtlas.read(run.path(LABEL_IMAGE), parcels.ids), parcels.ids
 
 
-def _with_own_networks(stored: Parcels, atlas: str | None) -> Parcels:
+def _with_atlas_networks(stored: Parcels, atlas: str | None) -> Parcels:
     """With the networks of an atlas file, and its coordinates if the runs have none."""
     if atlas is None or not atlas.endswith(ATLAS_EXTENSIONS):
         return stored
-    given = load_atlas(resolve_atlas(atlas)).parcels
-    rows = pd.Index(given.names).get_indexer(stored.names)
+    listed = load_atlas(resolve_atlas(atlas)).parcels
+    rows = pd.Index(listed.names).get_indexer(stored.names)
     if (rows < 0).any():
         absent = stored.names[rows.argmin()]
         raise InputError(
             f"{atlas}: has no parcel '{absent}', which the stored runs have."
-            f"{did_you_mean(absent, given.names)} Give --atlas the atlas that they were made with."
+            f"{did_you_mean(absent, listed.names)} Give --atlas the atlas that they were made with."
         )
-    if given.networks is not None:
-        stored = replace(stored, networks=tuple(given.networks[row] for row in rows))
-    if stored.coordinates is None and given.coordinates is not None:
+    if listed.networks is not None:
+        stored = replace(stored, networks=tuple(listed.networks[row] for row in rows))
+    if stored.coordinates is None and listed.coordinates is not None:
         stored = replace(
-            stored, coordinates=given.coordinates[rows], anatomy=given.only(rows).anatomy
+            stored, coordinates=listed.coordinates[rows], anatomy=listed.only(rows).anatomy
         )
     return stored
 
 
-def _name_unmatched(phenotypes: Phenotypes, known: set[str]) -> None:
+def _warn_of_unmatched_ids(phenotypes: Phenotypes, known: set[str]) -> None:
     without_row = [f"sub-{label}" for label in sorted(known - set(phenotypes.cells.index))]
-    named = phenotypes.unmatched[:_NAMED_IDS]
+    named = phenotypes.unmatched[:_MAX_NAMED_IDS]
     hints = [f"'{row}' matches nobody.{did_you_mean(row, without_row)}" for row in named]
     if more := len(phenotypes.unmatched) - len(named):
         hints.append(f"Nor do {more} more ids.")

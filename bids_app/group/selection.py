@@ -1,43 +1,22 @@
-"""The people and parcels that a user picks."""
+"""The people that `--where` selects, and the parcels that `--parcels` does."""
 
-import logging
 import operator
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from bids_app.atlases.parcels import Parcels
 from bids_app.errors import InputError, did_you_mean
-from bids_app.inputs.people.names import match_session, match_sessions, visit_number
+from bids_app.group.exclusions import read_exclusions, without_detail  # noqa: F401
 from bids_app.inputs.people.phenotypes import Phenotypes
-from bids_app.inputs.people.table import (
-    ID_COLUMNS,
-    SESSION_COLUMNS,
-    loose_label,
-    people_sheets,
-    tidy,
-    without_prefix,
-)
-from bids_app.io.cells import WORKBOOKS, has_key
-from bids_app.io.names import Name
-from bids_app.io.tables import as_numbers, as_table, column_key, find_column, read_sheets, read_text
-from bids_app.io.workbooks import Sheet, report_sheets
-from bids_app.store.stored import StoredRun
-
-logger = logging.getLogger(__name__)
-
-
-# MERGED: The people and parcels that a user picks.
+from bids_app.io.tables import as_numbers, column_key
 
 NO_MATCH = "no match for --where"
 _CONDITION = re.compile(r"(.+?)\s*(!=|<=|>=|==?|<|>)\s*(.+)")
-_FEWEST_IN_A_LEVEL = 5
-_ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_MIN_LEVEL_SIZE_SHOWN = 5
+_COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
 def failing_conditions(
@@ -53,47 +32,27 @@ def failing_conditions(
         if not (parts := _CONDITION.fullmatch(condition.strip())):
             raise InputError(f"--where {condition}: write it like sex=F, site!=NYU or 'age<18'.")
         name, sign, value = phenotypes.column(parts[1]), parts[2], parts[3]
-        if sign in _ORDERS:
+        if sign in _COMPARISONS:
             if np.isnan(limit := as_numbers(pd.Series([value]))[0]):
                 raise InputError(f"--where {condition}: '{value}' should be a number.")
-            met[f"{name}{sign}{value}"] = _ORDERS[sign](phenotypes.numbers(name), limit)
+            met[f"{name}{sign}{value}"] = _COMPARISONS[sign](phenotypes.numbers(name), limit)
         elif sign == "!=":
             values = phenotypes.categories(name)
             others = ~values.isin(_levels(everyone, name, value))
-            text = f"{name}!={_shown(everyone, name, value)}"
+            text = f"{name}!={_redacted(everyone, name, value)}"
             met[text] = values.notna() & others & met.get(text, True)
         else:
             alternatives.setdefault(name, []).extend(_levels(everyone, name, value))
     for name, levels in alternatives.items():
-        text = f"{name}={_shown(everyone, name, ','.join(levels))}"
+        text = f"{name}={_redacted(everyone, name, ','.join(levels))}"
         met[text] = phenotypes.categories(name).isin(levels)
     return {text: kept.index[~kept] for text, kept in met.items()}
 
 
-def choose_parcels(parcels: Parcels, names: Sequence[str]) -> np.ndarray:
-    """The positions of the named parcels and of those in the named networks; without any, all."""
-    if not names:
-        return np.arange(len(parcels.names))
-    written = np.array([parcels.names, parcels.networks or parcels.names])
-    keys, chosen = np.vectorize(column_key)(written), np.zeros(len(parcels.names), dtype=bool)
-    for name in names:
-        found = written == name if (written == name).any() else keys == column_key(name)
-        if not found.any():
-            networks = ", ".join(sorted(set(parcels.networks or ()))) or "none"
-            raise InputError(
-                f"--parcels: there is no parcel or network '{name}'."
-                f"{did_you_mean(name, written.ravel().tolist())} The networks are: {networks}."
-            )
-        chosen |= found.any(axis=0)
-    if chosen.sum() < 2:
-        raise InputError("--parcels names one parcel, and an edge needs two. Name another.")
-    return np.flatnonzero(chosen)
-
-
-def _shown(table: Phenotypes, name: str, written: str) -> str:
+def _redacted(table: Phenotypes, name: str, written: str) -> str:
     """A condition reaches the group report, so it omits values that may be ids."""
     sizes = table.categories(name).value_counts()
-    return "…" if sizes.median() < _FEWEST_IN_A_LEVEL else written
+    return "…" if sizes.median() < _MIN_LEVEL_SIZE_SHOWN else written
 
 
 def _levels(table: Phenotypes, name: str, written: str) -> list[str]:
@@ -104,400 +63,21 @@ def _levels(table: Phenotypes, name: str, written: str) -> list[str]:
     ]
 
 
-# MERGED: The file of people and runs that a user leaves out: a list, or a table with a header.
-# MERGED:
-# MERGED: A line is taken as it is meant or refused. Nothing that could narrow it, widen it or
-# MERGED: cancel it is
-# MERGED: passed over as a remark.
-
-EXCLUDED = "an entry in --exclude"
-# By entity, what a column or a line may call it.
-_ENTITIES = {
-    "ses": SESSION_COLUMNS,
-    "task": ("task", "task_id", "task_name"),
-    "acq": ("acquisition", "acq"),
-    "dir": ("direction", "dir"),
-    "run": ("run", "run_id", "run_number"),
-    "rec": ("reconstruction", "rec"),
-    "ce": ("ceagent", "ce"),
-}
-_ENTITY_OF = {column_key(name): key for key, names in _ENTITIES.items() for name in names}
-_ID_COLUMNS = (*ID_COLUMNS, "bids_name")
-_REASON_COLUMNS = ("reason", "exclusion_reason", "why", "comment", "comments", "note", "notes")
-# The keys of columns in which "yes" means to leave out, and to keep.
-_EXCLUDING = re.compile(r"(is|to|qc)?(exclu(de|ded|sion)|drop|omit|remove|reject|fail(ed)?|bad)")
-_INCLUDING = re.compile(r"(is|to|qc)?(inclu(de|ded|sion)|keep|use|usable|valid|ok|pass(ed)?|good)")
-_YES, _NO = {"1", "yes", "y", "true", "t", "x"}, {"0", "no", "n", "false", "f"}
-_JUDGING = re.compile(r"exclu|inclu|qc|quality|rating|status|decision|verdict|flag|usable")
-_COUNTING = re.compile(r"scan|sess|visit|wave|time|run|block")
-_WORD = re.compile(r"""[^\s,;|"'\[\]]+""")
-_BETWEEN = re.compile(r"(?i)[-*\N{BULLET}&+/]|and|or")
-# Such as `ses-2`, `run 1`, `visit2` and `task: rest`.
-_ENTITY_WORDS = rf"({'|'.join(sorted(_ENTITY_OF, key=len, reverse=True))})s?"
-_ENTITY = re.compile(rf"(?i)\b{_ENTITY_WORDS}(?:[-_=: ]+|(?=\d))([a-z0-9]+)(?![a-z0-9]|\.\d)")
-_NAMED_LINES = 5
-
-
-@dataclass
-class _Entry:
-    """A person, and the values of each entity that their runs must have one of."""
-
-    line: int
-    label: str
-    entities: dict[str, list[str]] = field(default_factory=dict)
-    reason: str | None = None
-    is_kept: bool = False
-
-
-class _People:
-    """The analysis's runs, by the labels that a file may give their people."""
-
-    def __init__(self, path: Path, runs: Sequence[StoredRun]) -> None:
-        self.path = path
-        self.runs: dict[str, list[StoredRun]] = defaultdict(list)
-        for run in runs:
-            self.runs[loose_label(run.participant)].append(run)
-        self.labels = {run.participant for run in runs}
-        self.sessions = {run.session for run in runs if run.session}
-        self.tasks = {run.task for run in runs if run.task}
-
-    def knows(self, word: str) -> bool:
-        return bool(word) and loose_label(without_prefix(word)) in self.runs
-
-    def runs_of(self, entry: _Entry) -> list[StoredRun]:
-        alike = self.runs.get(loose_label(entry.label), [])
-        own = [run for run in alike if run.participant == entry.label] or alike
-        if len({run.participant for run in own}) > 1:
+def choose_parcels(parcels: Parcels, names: Sequence[str]) -> np.ndarray:
+    """The positions of the named parcels and of those in the named networks; without any, all."""
+    if not names:
+        return np.arange(len(parcels.names))
+    written = np.array([parcels.names, parcels.networks or parcels.names])
+    keys, chosen = np.vectorize(column_key)(written), np.zeros(len(parcels.names), dtype=bool)
+    for name in names:
+        matches = written == name if (written == name).any() else keys == column_key(name)
+        if not matches.any():
+            networks = ", ".join(sorted(set(parcels.networks or ()))) or "none"
             raise InputError(
-                f"{self.path}: cannot tell who line {entry.line} means. Write the folder's name."
+                f"--parcels: there is no parcel or network '{name}'."
+                f"{did_you_mean(name, written.ravel().tolist())} The networks are: {networks}."
             )
-        return [run for run in own if _has_entities(run, entry.entities)]
-
-    def narrows(self, entry: _Entry, key: str, value: str) -> bool:
-        """Whether this value would pick some of an entry's runs, and not all."""
-        value = match_sessions([value], self.sessions).get(value, value) if key == "ses" else value
-        runs = self.runs_of(entry)
-        return 0 < sum(_has_entities(run, {key: [value]}) for run in runs) < len(runs)
-
-
-def read_exclusions(path: Path, runs: Sequence[StoredRun]) -> dict[str, str]:
-    """By stem, why the file leaves a run out. A line names people, or some of their runs."""
-    people = _People(path, runs)
-    entries = _read_entries(path, people)
-    visits = {visit for entry in entries for visit in entry.entities.get("ses", ())}
-    sessions = match_sessions(visits, people.sessions)
-    faults, unmatched, matches_any = dict[str, str](), [], False
-    for entry in entries:
-        if written := entry.entities.get("ses"):
-            matched = [sessions.get(visit, f"ses-{visit}") for visit in written]
-            entry = replace(entry, entities=entry.entities | {"ses": matched})
-        named = [run.record.stem for run in people.runs_of(entry)]
-        matches_any |= bool(named)
-        if entry.is_kept:
-            continue
-        faults |= dict.fromkeys(named, f"{EXCLUDED} ({entry.reason})" if entry.reason else EXCLUDED)
-        if not named:
-            unmatched.append(f"line {entry.line} ({entry.label})")
-    if unmatched:
-        lines = ", ".join(unmatched[:_NAMED_LINES])
-        if not matches_any:
-            raise InputError(
-                f"{path}: no line names a run of this analysis, such as {lines}. Write a "
-                f"participant or a run, as in {runs[0].record.stem.partition('_atlas-')[0]}."
-            )
-        logger.warning("%s: %d line(s) name no run here, such as %s.", path, len(unmatched), lines)
-    return faults
-
-
-def without_detail(reasons: pd.Series) -> pd.Series:
-    """Without what the user wrote about an exclusion, which may name a person."""
-    return reasons.map(
-        lambda why: EXCLUDED if why.startswith(EXCLUDED) else why, na_action="ignore"
-    )
-
-
-def _read_entries(path: Path, people: _People) -> list[_Entry]:
-    sheet = _only_sheet(path, people) if path.suffix.lower() in WORKBOOKS else None
-    if sheet:
-        rows = sheet.rows if has_key(sheet.header, _ID_COLUMNS) else sheet.all_rows
-        lines = {number: "\t".join(row).strip() for number, row in rows.items()}
-    else:
-        lines = dict(enumerate(map(str.strip, read_text(path).splitlines()), start=1))
-    lines = {n: line for n, line in lines.items() if _words(line) and line[0] != "#"}
-    first = _words(next(iter(lines.values()), "sub-"))[0][0]
-    if _is_name(first) or people.knows(first.rstrip(":")):
-        return [entry for number, line in lines.items() for entry in _parse(number, line, people)]
-    sheet = sheet or read_sheets(path, _ID_COLUMNS)[0]
-    if not has_key(sheet.header, _ID_COLUMNS):
-        raise InputError(
-            f"{path}: starts with '{first}', which is neither a participant nor a header with a "
-            "column participant_id. Put # before a title, and separate columns by tabs or commas."
-        )
-    return list(_table_entries(as_table(path, sheet.rows), people))
-
-
-def _only_sheet(path: Path, people: _People) -> Sheet:
-    sheets = read_sheets(path, _ID_COLUMNS)
-    listing = people_sheets(path, sheets, people.labels)
-    if len(listing) > 1:
-        raise InputError(
-            f"{path}: the sheets '{listing[0].name}' and '{listing[1].name}' both list people. "
-            "Save the one with those to leave out as a file of its own."
-        )
-    report_sheets(path, sheets, listing)
-    return listing[0]
-
-
-def _words(text: str) -> list[re.Match[str]]:
-    return [word for word in _WORD.finditer(text) if not _BETWEEN.fullmatch(word[0])]
-
-
-def _is_name(word: str) -> bool:
-    """Whether a word is a BIDS name, or a path with one."""
-    return bool(re.search(r"(?i)(^|[/\\])sub[-_](?!id$)", word))
-
-
-def _parse(line: int, text: str, people: _People) -> list[_Entry]:
-    """Names, each perhaps with entities after it, and then a reason. `#` starts a reason too."""
-    text, _, comment = text.partition("#")
-    entries: list[_Entry] = []
-    end = 0
-    for word in _words(text):
-        if word.start() < end:
-            continue
-        if not entries or _is_name(word[0]):
-            entries += _named(line, word[0], people)
-            end = word.end()
-        elif (found := _ENTITY.match(text, word.start())) and _is_entity(found, people):
-            if len(entries) > 1:  # It may belong to the last of them, or to all.
-                raise _unclear(people, line, found[0])
-            end = word.end() if "_" in word[0] and "-" in word[0] else found.end()
-            pairs = _pairs(f"sub-x_{word[0]}") if end > found.end() else {found[1]: found[2]}
-            pairs.pop("sub", None)
-            _add_entities(entries[0], pairs, people)
-        else:
-            break
-    reason = text[end:].strip(" \t,;:|\"'[]")
-    if entries:
-        _refuse_more_in_reason(entries, reason, people)
-    reason = " ".join(filter(None, (reason, comment.strip())))
-    return [replace(entry, reason=reason or None) for entry in entries]
-
-
-def _is_entity(found: re.Match[str], people: _People) -> bool:
-    """`run 2` and `task-rest` are; `run aborted` and `task-related motion` start a reason."""
-    labels = {*map(loose_label, people.sessions | people.tasks)}
-    is_bids = found[0].startswith(tuple(f"{key}-" for key in _ENTITIES))
-    stands_alone = not re.match(r" +[a-z]", found.string[found.end() :]) or found[1] != "task"
-    has_digit = any(map(str.isdigit, found[2]))
-    return has_digit or loose_label(found[2]) in labels or (is_bids and stands_alone)
-
-
-def _named(line: int, word: str, people: _People) -> list[_Entry]:
-    """From a label, a BIDS name, or a path, whose last name counts with the folders below it."""
-    parts = re.split(r"[/\\]", word.rstrip(":."))
-    starts = [position for position, part in enumerate(parts) if _is_name(part)] or [0]
-    entries: dict[str, _Entry] = {}
-    for start, stop in zip(starts, [*starts[1:], None], strict=True):
-        name, *folders = parts[start:stop]
-        if others := [folder for folder in folders if folder.isdecimal()]:
-            raise _unclear(people, line, others[0])
-        pairs = _pairs("_".join([f"sub-{without_prefix(name)}", *(f for f in folders if "-" in f)]))
-        entry = _Entry(line, pairs.pop("sub"))
-        entries[entry.label] = entry
-        _add_entities(entry, pairs, people)
-    return list(entries.values())
-
-
-def _pairs(name: str) -> dict[str, str]:
-    name = re.sub(r"(_bold)?(\.[a-z]+)*:?$", "", name)
-    # Only what tells one acquisition from another counts, and whether an output is named.
-    parsed = Name.of(Path(f"{name}_bold"))
-    return parsed.acquisition | {key: parsed.pairs[key] for key in {"atlas"} & {*parsed.pairs}}
-
-
-def _add_entities(entry: _Entry, pairs: Mapping[str, str], people: _People) -> None:
-    for written, value in pairs.items():
-        key = _ENTITY_OF.get(written.lower(), written)
-        if key not in (*_ENTITIES, "echo", "part", "hash", "atlas") and "atlas" not in pairs:
-            raise _unclear(people, entry.line, f"{written}-{value}")
-        # In `ses-1 run-1 ses-2 run-2`, the values are pairs and no alternatives.
-        if key in entry.entities and key != list(entry.entities)[-1]:
-            raise _unclear(people, entry.line, f"{written}-{value}")
-        entry.entities.setdefault(key, []).append(value)
-
-
-def _refuse_more_in_reason(entries: Sequence[_Entry], reason: str, people: _People) -> None:
-    """Refuse a reason that names another person, picks runs, or starts with a bare label."""
-    words, own = _words(reason), {loose_label(entry.label) for entry in entries}
-    if not words:
-        return
-    first, rest = words[0][0], reason[words[0].end() :]
-    is_bare = not re.match(r" +(?!and\b|or\b)[a-zA-Z]", rest) or first.startswith("0")
-    suspects = [first] if is_bare and (first.isdecimal() or people.knows(first)) else []
-    suspects += [first] if first in people.labels else []
-    for name in re.findall(r"(?i)\bsub[-_][\w-]+", reason):
-        suspects += [name] if loose_label(_pairs(f"sub-{name[4:]}")["sub"]) not in own else []
-    mentions = [(m[0], _ENTITY_OF[m[1].lower()], m[2]) for m in _ENTITY.finditer(reason)]
-    mentions += [(first, key, first) for key in ("ses", "task", "acq", "dir") if first.isalnum()]
-    for text, key, value in mentions:
-        is_count = text.isdecimal()  # As in "2 runs lost".
-        if not is_count and any(people.narrows(entry, key, value) for entry in entries):
-            suspects.append(text)
-    if is_bare and (_EXCLUDING.fullmatch(first.lower()) is None) and _keeps(first):
-        suspects.append(first)
-    if suspects:
-        raise _unclear(people, entries[0].line, suspects[0])
-
-
-def _keeps(word: str) -> bool:
-    return word.lower() in _NO or bool(_INCLUDING.fullmatch(word.lower()))
-
-
-def _unclear(people: _People, line: int, word: str) -> InputError:
-    return InputError(
-        f"{people.path}: cannot tell what '{word}' on line {line} means. Give each person or run "
-        "a line, as in sub-07_ses-2_run-1, and put # before a reason that mentions others."
-    )
-
-
-def _table_entries(table: pd.DataFrame, people: _People) -> Iterator[_Entry]:
-    path = people.path
-    ids, reasons = (find_column(table, names, path) for names in (_ID_COLUMNS, _REASON_COLUMNS))
-    columns = {key: c for key, names in _ENTITIES.items() if (c := find_column(table, names, path))}
-    narrowed = table[list(columns.values())].notna().any(axis="columns")
-    for line in table.index[table[ids].isna() & narrowed]:
-        raise InputError(f"{path}: line {line} has no {ids}. Write it on every line.")
-    table = table.dropna(subset=ids)
-    entries = {line: _parse(line, cell, people) for line, cell in table[ids].items()}
-    known = [line for line, own in entries.items() if any(people.knows(e.label) for e in own)]
-    others = table.drop(columns=[ids, *columns.values(), *filter(None, [reasons])])
-    kept = _kept_lines(others, known, columns, people)
-    _refuse_unknown_labels(table.loc[known].drop(index=kept, errors="ignore"), columns, people)
-    for line, row in table.iterrows():
-        for entry in entries[line]:
-            entry.is_kept = line in kept
-            for key, column in columns.items():
-                if values := _values(key, row[column]):
-                    entry.entities[key] = values
-            has_reason = reasons and pd.notna(row[reasons])
-            yield replace(entry, reason=row[reasons]) if has_reason else entry
-
-
-def _refuse_unknown_labels(
-    table: pd.DataFrame, columns: Mapping[str, str], people: _People
-) -> None:
-    """Refuse a run that is no number, or a visit that is not named in the way the sessions are.
-
-    Any other that matches nothing may be one that this analysis does not select.
-    """
-    kinds = {visit_number(session) is None for session in people.sessions}
-    for key in sorted({"ses", "run"} & {*columns}):
-        cells = {line: _values(key, cell) for line, cell in table[columns[key]].items()}
-        lines = {value: line for line, values in cells.items() for value in values}
-        for value, line in lines.items():
-            if key == "run":
-                is_clear = value.isdecimal()
-            elif match_session(value, people.sessions):
-                is_clear = value in match_sessions(lines, people.sessions)
-            else:
-                is_clear = value.startswith("ses-") or (visit_number(value) is None) in kinds
-            if not is_clear:
-                raise InputError(
-                    f"{people.path}: cannot tell which {columns[key]} '{value}' on line {line} is. "
-                    f"Write it as the files' names have it, such as {key}-01."
-                )
-
-
-def _values(key: str, cell: object) -> list[str]:
-    """The labels in a cell such as `ses-2`, `Run 1` or `1, 2`; none for `all`."""
-    if not isinstance(cell, str) or cell.lower() in ("all", "both", "*"):
-        return []
-    values = re.split(r"(?i)\s*(?:[,;&+/]|\band\b)\s*", tidy(cell))
-    prefix = rf"(?i)^{key}([-_ ]|(?=\d))"
-    return [value if key == "ses" else re.sub(prefix, "", value) for value in values if value]
-
-
-def _kept_lines(
-    table: pd.DataFrame, known: list[int], entities: Collection[str], people: _People
-) -> pd.Index:
-    """The lines that columns such as `exclude` and `qc` keep, beside those for `entities`.
-
-    Only the `known` lines must be clear: those of other people, or of totals, may hold anything.
-    """
-    path, verdicts, unread = people.path, [], []
-    for name in table if known else ():
-        key = re.sub(r"(yesno|yn|01|10)$", "", column_key(name))
-        is_flag = _EXCLUDING.fullmatch(key) or _INCLUDING.fullmatch(key)
-        cells = table[name].map(lambda cell: tidy(cell).lower(), na_action="ignore").fillna("")
-        said = cells.map({cell: _leaves_out(cell, key) for cell in cells.unique()})
-        written, unclear = set(cells[known]), cells[known][said[known].isna()]
-        is_reason = key.startswith("exclu") and written.isdisjoint({"", *_YES, *_NO})
-        is_outspelt = is_flag and find_column(table, key, path) not in (name, None)
-        if is_outspelt or _ENTITY_OF.get(key) in entities:
-            unread.append(name)
-        elif written == {""}:
-            if is_flag and table[name].isna().all():
-                raise InputError(f"{path}: column '{name}' is empty. Fill it in, or remove it.")
-            verdicts += [said.ne(False)] if is_flag else []
-        elif is_flag or len(unclear) < len(known):
-            if len(unclear) and not is_reason:
-                raise InputError(
-                    f"{path}: line {unclear.index[0]} has '{unclear.iloc[0]}' under '{name}', "
-                    "which does not say whether to leave it out. Use a column 'exclude' of 1 and 0."
-                )
-            verdicts.append(said.ne(False))
-        elif _JUDGING.search(key) and written <= {"", "2", "-1", *_YES, *_NO}:
-            raise InputError(
-                f"{path}: cannot tell which value of '{name}' means to leave out. Call the column "
-                "'exclude' or 'include', or remove it."
-            )
-        elif _picks_runs(key, written - {""}, people):
-            raise InputError(
-                f"{path}: column '{name}' seems to pick some of a person's runs. Call it session, "
-                "task or run, or remove it."
-            )
-        else:
-            unread.append(name)
-    if unread:
-        logger.warning("%s: these columns are not read: %s.", path, ", ".join(map(repr, unread)))
-    if not verdicts:
-        return table.index[:0]
-    return table.index[~pd.concat(verdicts, axis="columns").any(axis="columns")]
-
-
-def _leaves_out(cell: str, key: str) -> bool | None:
-    """What a cell says in the column with this key; None if that is unclear."""
-    if _EXCLUDING.fullmatch(cell) or _INCLUDING.fullmatch(cell):
-        return bool(_EXCLUDING.fullmatch(cell))
-    if _EXCLUDING.fullmatch(key):
-        return True if cell in _YES else False if cell in _NO or not cell else None
-    if _INCLUDING.fullmatch(key):
-        return False if cell in _YES else True if cell in _NO else None
-    return None
-
-
-def _picks_runs(key: str, cells: Collection[str], people: _People) -> bool:
-    """Whether a column of an unknown name holds sessions, tasks or the numbers of runs."""
-    if all(len(runs) == 1 for runs in people.runs.values()):
-        return False
-    if all(map(str.isdecimal, cells)):
-        return bool(_COUNTING.search(key)) and max(map(int, cells)) < 10
-    matched = match_sessions(cells, people.sessions)
-    tasks = {task.lower() for task in people.tasks}
-    return all(cell in matched or cell in tasks or _ENTITY.search(cell) for cell in cells)
-
-
-def _has_entities(run: StoredRun, entities: Mapping[str, Sequence[str]]) -> bool:
-    name = Name.of(Path(f"{run.record.stem}_bold"))
-    if "atlas" in entities:  # An output's whole name, as index.html saves it, means that run alone.
-        pairs = {key: values[0] for key, values in entities.items()}
-        return (
-            replace(name, pairs={"sub": run.participant, **pairs}).acquisition == name.acquisition
-        )
-    own = name.pairs
-    return all(
-        key in own and loose_label(own[key]) in map(loose_label, values)
-        for key, values in entities.items()
-        if key in _ENTITIES
-    )
+        chosen |= matches.any(axis=0)
+    if chosen.sum() < 2:
+        raise InputError("--parcels names one parcel, and an edge needs two. Name another.")
+    return np.flatnonzero(chosen)

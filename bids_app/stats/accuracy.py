@@ -1,6 +1,6 @@
-"""How well scores match the truth: bootstrap intervals, and a test against chance.
+"""Predictive accuracy: bootstrap intervals of AUROC, r and MAE, and a test against chance.
 
-`truth` is (people,) bool for two levels, and else numbers. `strata` and `relatives` are (people,)
+`truth` is (people,) bool for two classes, and else numbers. `strata` and `relatives` are (people,)
 codes: people are compared only within a stratum, and relatives are resampled together.
 """
 
@@ -16,27 +16,27 @@ CHANCE = {"AUROC": 0.5, "r": 0.0}
 # variance is 2 sum(K_ij^2), twice what resampling the finished scores finds.
 CROSS_VALIDATION_WIDENING = 2**0.5
 _RESAMPLES = 2000
-_AT_ONCE = 100
+_BATCH = 100
 
 
-def rate(
+def accuracy_intervals(
     truth: np.ndarray,
     scores: np.ndarray,
     seed: int,
     minus: np.ndarray | None = None,
     relatives: np.ndarray | None = None,
 ) -> dict[str, tuple[float, ...]]:
-    """Value and 95% interval of AUROC, or else of r and MAE, for a model that saw none of them.
+    """Value and 95% interval of AUROC, or else of r and MAE, in held-out participants.
 
     With `minus`, other scores of the same people, they are those of the paired difference.
     """
-    rated: dict[str, tuple[float, ...]] = {}
+    intervals: dict[str, tuple[float, ...]] = {}
     for metric in ["AUROC"] if truth.dtype == bool else ["r", "MAE"]:
         values = resample(metric, truth, scores, seed, relatives=relatives)
         if minus is not None:
             values -= resample(metric, truth, minus, seed, relatives=relatives)
-        rated[metric] = interval(values)
-    return rated
+        intervals[metric] = interval(values)
+    return intervals
 
 
 def resample(
@@ -49,9 +49,9 @@ def resample(
 ) -> np.ndarray:
     """(1 + resamples,): "AUROC", "r" or "MAE" in the sample itself, then in each resample.
 
-    Each level is resampled on its own, so that it keeps its size; so are families with both. One
-    seed draws the same people for any scores. scikit-learn's metrics take one resample a call,
-    which costs seconds for each method.
+    The bootstrap is stratified by class, with families that hold both as a third stratum. One seed
+    draws the same people for any scores. scikit-learn's metrics take one resample a call, which
+    costs seconds for each method.
     """
     measure = {"AUROC": _auroc, "r": _correlation, "MAE": _absolute_error}[metric]
     members = _members(strata, len(truth))
@@ -63,15 +63,15 @@ def resample(
     pools, generator = _members(kinds, families), np.random.default_rng(seed)
     with np.errstate(invalid="ignore", divide="ignore"):
         values = [measure(truth, scores, np.ones((1, len(truth))), members)]
-        for _ in range(_RESAMPLES // _AT_ONCE):
-            drawn = np.hstack([generator.choice(pool, (_AT_ONCE, len(pool))) for pool in pools])
+        for _ in range(_RESAMPLES // _BATCH):
+            drawn = np.hstack([generator.choice(pool, (_BATCH, len(pool))) for pool in pools])
             counts = np.array([np.bincount(row, minlength=families) for row in drawn], float)
             values.append(measure(truth, scores, counts[:, family], members))
     return np.concatenate(values)
 
 
 def interval(values: np.ndarray, widening: float = 1.0) -> tuple[float, float, float]:
-    """The value of `resample` and its 95% percentile interval, stretched about it."""
+    """The estimate of `resample`, and its 95% percentile interval widened by a factor."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # Constant scores have no r.
         ends = np.nanpercentile(values[1:], [2.5, 97.5])
@@ -82,11 +82,11 @@ def interval(values: np.ndarray, widening: float = 1.0) -> tuple[float, float, f
 def p_above_chance(
     truth: np.ndarray, scores: np.ndarray, strata: np.ndarray | None = None, widening: float = 1.0
 ) -> float:
-    """One-sided p that scores rise with the truth, were they shuffled within each stratum.
+    """One-sided p that scores rise with the truth, under permutation within each stratum.
 
     With ranks x and y centred in each stratum, sum(x y) is taken as normal, with its variance over
-    shuffles: the strata's sum of |x|^2 |y|^2 / (n - 1). Unlike a bootstrap interval, it does not
-    collapse when a handful of people happen to be in perfect order.
+    permutations: the strata's sum of |x|^2 |y|^2 / (n - 1). Unlike a bootstrap interval, it does
+    not collapse when a handful of people happen to be in perfect order.
     """
     ranks, covariance, variance = rankdata([truth, scores], axis=1), 0.0, 0.0
     for rows in _members(strata, len(truth)):
@@ -108,11 +108,11 @@ def _members(codes: np.ndarray | None, count: int) -> list[np.ndarray]:
 def _auroc(
     truth: np.ndarray, scores: np.ndarray, counts: np.ndarray, strata: list[np.ndarray]
 ) -> np.ndarray:
-    """The share of pairs in the right order, ties counting half.
+    """The share of concordant pairs, ties counting half.
 
     A stratum's pairs are weighted by one over its size, so that it counts by its people.
     """
-    in_order, pairs = np.zeros((2, len(counts)))
+    concordant, pairs = np.zeros((2, len(counts)))
     for rows in strata:
         positive, negative = rows[truth[rows]], rows[~truth[rows]]
         negative = negative[np.argsort(scores[negative])]
@@ -120,15 +120,15 @@ def _auroc(
         lower = np.searchsorted(scores[negative], scores[positive], "left")
         not_higher = np.searchsorted(scores[negative], scores[positive], "right")
         beaten = (below[:, lower] + below[:, not_higher]) / 2
-        in_order += (counts[:, positive] * beaten).sum(axis=1) / len(rows)
+        concordant += (counts[:, positive] * beaten).sum(axis=1) / len(rows)
         pairs += counts[:, positive].sum(axis=1) * below[:, -1] / len(rows)
-    return in_order / pairs
+    return concordant / pairs
 
 
 def _correlation(
     truth: np.ndarray, scores: np.ndarray, counts: np.ndarray, strata: list[np.ndarray]
 ) -> np.ndarray:
-    """Pearson's r of what each stratum's means leave."""
+    """Pearson's r after centring within each stratum."""
     products = np.zeros((len(counts), 2, 2))
     for rows in strata:
         weights, pair = counts[:, None, rows], np.array([truth[rows], scores[rows]], float)
@@ -143,3 +143,6 @@ def _absolute_error(
     truth: np.ndarray, scores: np.ndarray, counts: np.ndarray, strata: list[np.ndarray]
 ) -> np.ndarray:
     return counts @ np.abs(truth - scores) / counts.sum(axis=1)
+
+
+rate = accuracy_intervals

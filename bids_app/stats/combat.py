@@ -1,13 +1,16 @@
-"""ComBat's first half: each site's mean of each outcome, shrunk over outcomes and taken out.
+"""ComBat's location step: remove each site's mean of each outcome, shrunk by empirical Bayes.
 
-This is the parametric empirical Bayes of Johnson, Li and Rabinovic (2007). Values are standardised
-by a model of the sites and of the terms to preserve. Over outcomes, a site's means have a normal
-prior, fitted by its moments. Only those moments are kept, so outcomes can come in blocks.
+This is the parametric model of Johnson, Li and Rabinovic (2007). Values are standardised by a model
+of the sites and of the terms to preserve. Over outcomes, a site's means have a normal prior
+N(m, tau^2), fitted by its moments, so outcomes can come in blocks. With the site's n people, sample
+mean g and variance delta^2, the posterior mean is
 
-ComBat's second half divides each outcome's residuals by their SD at each site. That shrinks the
-residuals and leaves the estimate of the contrast as it is, so with small sites a test that follows
-finds effects that are not there. Here a site has one variance for all outcomes, and the values are
-not rescaled: `variance` weights the test by it instead.
+    (n tau^2 g + delta^2 m) / (n tau^2 + delta^2).
+
+ComBat's scale step divides each outcome's residuals by their SD at each site. That shrinks the
+residuals but not the contrast's estimate, so with small sites it inflates the false positive rate.
+Here a site has one variance for all outcomes, and the values are not rescaled: `variance` weights
+the test by it instead.
 """
 
 from collections.abc import Iterable, Sequence
@@ -16,8 +19,7 @@ import numpy as np
 
 from bids_app.stats.clusters import membership
 from bids_app.stats.design import Design, Term, orthonormal
-from bids_app.stats.equations import Solver
-from bids_app.stats.outcomes import Outcomes
+from bids_app.stats.least_squares import Outcomes, Solver
 
 
 class Combat:
@@ -29,16 +31,16 @@ class Combat:
         lengths = np.linalg.norm(columns, axis=0)
         columns = columns / np.where(lengths > 0, lengths, 1)
         self._members = membership(sites)
-        # What the site decides, such as the TR, belongs to the site.
+        # A column that is constant within sites, such as the TR, is part of the site effect.
         by_site = (self._members @ columns / np.bincount(sites)[:, None])[sites]
         columns = orthonormal(columns[:, np.linalg.norm(columns - by_site, axis=0) > 1e-6])
-        everyone = np.ones(len(sites))
-        self._design = Design(Term("", everyone), columns, np.ones(0), sites, everyone)
+        ones = np.ones(len(sites))
+        self._design = Design(Term("", ones), columns, np.ones(0), sites, ones)
         self._solver = Solver()
-        self._last: Outcomes | None = None
+        self._previous: Outcomes | None = None
 
     def priors(self, blocks: Iterable[np.ndarray]) -> np.ndarray:
-        """(3, sites, 1): the mean and variance of a site's means, and its pooled variance."""
+        """(3, sites, 1): each site's m, tau^2 and delta^2."""
         counts, sums, squares = np.zeros((3, 2, self._members.shape[0], 1))
         for block in blocks:
             moments = self._standardise(block)[2]
@@ -46,32 +48,32 @@ class Combat:
             sums += np.nansum(moments, axis=2, keepdims=True)
             squares += np.nansum(moments**2, axis=2, keepdims=True)
         counts[counts < 2] = np.nan
-        centre, variance = sums / counts
-        return np.stack([centre, ((squares - sums**2 / counts) / (counts - 1))[0], variance])
+        m, delta2 = sums / counts
+        return np.stack([m, ((squares - sums**2 / counts) / (counts - 1))[0], delta2])
 
     def adjust(self, block: np.ndarray, priors: np.ndarray) -> np.ndarray:
         """(people, outcomes) less the sites' posterior means. A site of one is left as it is."""
-        counts, deviation, (means, _) = self._standardise(block)
-        centre, spread, variance = priors
+        counts, pooled_sd, (means, _) = self._standardise(block)
+        m, tau2, delta2 = priors
         with np.errstate(divide="ignore", invalid="ignore"):
-            posterior = (counts * spread * means + variance * centre) / (counts * spread + variance)
-        shifts = np.nan_to_num(posterior * deviation).astype(block.dtype)
+            posterior = (counts * tau2 * means + delta2 * m) / (counts * tau2 + delta2)
+        shifts = np.nan_to_num(posterior * pooled_sd).astype(block.dtype)
         return block - shifts[self._design.strata]
 
     def _standardise(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """(sites, outcomes) people, the (outcomes,) residual SD, and in units of that SD the
         (2, sites, outcomes) means and variances.
         """
-        self._last = Outcomes.of(block, self._last)
-        (solution,) = self._solver.solve([self._design], self._last)
-        residuals, means = solution.residuals(), solution.intercepts(solution.slopes)
-        counts = np.broadcast_to(self._members @ self._last.present, means.shape)
+        self._previous = Outcomes.of(block, self._previous)
+        (solution,) = self._solver.solve([self._design], self._previous)
+        residuals, means = solution.residuals(), solution.intercepts(solution.coefficients)
+        counts = np.broadcast_to(self._members @ self._previous.present, means.shape)
         by_site = (residuals[rows] for rows in self._design.stratum_rows)
-        squares = np.stack([np.einsum("ie,ie->e", own, own) for own in by_site])
+        squares = np.stack([np.einsum("ie,ie->e", site, site) for site in by_site])
         with np.errstate(divide="ignore", invalid="ignore"):
             grand = (counts * means).sum(axis=0) / counts.sum(axis=0)
-            deviation = np.sqrt(squares.sum(axis=0) / counts.sum(axis=0))
-            deviation[deviation == 0] = np.nan
-            variances = np.where(counts > 1, squares / (counts - 1), np.nan) / deviation**2
-        means = np.where(counts > 0, means - grand, np.nan) / deviation
-        return counts, deviation, np.stack([means, variances])
+            pooled_sd = np.sqrt(squares.sum(axis=0) / counts.sum(axis=0))
+            pooled_sd[pooled_sd == 0] = np.nan
+            variances = np.where(counts > 1, squares / (counts - 1), np.nan) / pooled_sd**2
+        means = np.where(counts > 0, means - grand, np.nan) / pooled_sd
+        return counts, pooled_sd, np.stack([means, variances])

@@ -1,4 +1,4 @@
-"""The design of a linear model: what is tested, what is adjusted for, and whether that can work."""
+"""The design matrix: the tested term, the covariates, and checks that the test is valid."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,19 +9,19 @@ import pandas as pd
 
 from bids_app.errors import InputError
 from bids_app.stats.clusters import Sandwich, less_cluster_means
-from bids_app.stats.leverage import largest_share
+from bids_app.stats.leverage import max_partial_leverage
 
 MIN_PER_LEVEL = 3
 _TOLERANCE = 1e-6
-_MOST_OF_A_TEST = 0.5
+_MAX_PARTIAL_LEVERAGE = 0.5
 
 
 @dataclass(frozen=True)
 class Term:
     """One variable: (people,) floats, or for categories integer codes with 0 as the reference.
 
-    A term that is made of others (see `terms`) has its (people, k) columns as its `coding`.
-    `is_slope` marks one whose categories differ in a slope, and not in a mean.
+    A derived term, such as a spline or an interaction, has its (people, k) columns as its `coding`.
+    `is_slope` marks an interaction of categories with a number, which compares slopes.
     """
 
     name: str
@@ -35,7 +35,7 @@ class Term:
         return self.categorical and not self.is_slope
 
     def columns(self) -> np.ndarray:
-        """(people, k): the numbers, or one indicator for each category but the first."""
+        """(people, k): the numbers, or a dummy for each category but the reference."""
         if self.coding is not None:
             return self.coding
         if self.categorical:
@@ -47,24 +47,24 @@ class Term:
 class Design:
     """A linear model with one intercept per stratum.
 
-    The covariate with the most categories, usually the site, forms the strata. Taking out their
-    means equals fitting their indicators, and leaves so few columns that every edge can have its
-    own set of people. People are also permuted within strata.
+    The covariate with the most categories, usually the site, forms the strata. Absorbing their
+    means equals fitting their dummies, and leaves so few columns that every edge can have its own
+    missing values. The strata are also the exchangeability blocks of the permutations.
 
     Attributes
     ----------
     contrast : the term that is tested
-    columns : (people, k) of unit length: independent covariates, then the contrast's columns
+    columns : (people, k) of unit length: an orthonormal basis of the other covariates, then the
+        contrast's columns, residualised on all covariates
     scales : (tested,) length of each tested column before it was scaled
     strata : (people,) integer codes
     weights : (people,) inverse variances; 0 leaves a person out
-    bias : (tested,) what an estimate may be off by however many people there are, in residual
-        SDs. It widens the standard errors.
-    heavy_tails : whether the values have them, which makes leverage count sooner
+    bias : (tested,) expected bias from scan imbalance, in residual SDs; see `imbalance`
+    heavy_tails : whether the residuals have them; see `leverage`
     clusters : (people,) codes from 0 of rows that are not independent, or None. Errors are then
-        robust, and nobody is weighted.
+        cluster-robust, and nobody is weighted.
     persons : (people,) codes from 0 where a row is one of a person's visits, or None
-    sites : (people,) codes from 0 of sites that each have a variance of their own, or None
+    sites : (people,) codes from 0 of harmonised sites, which each get a variance, or None
     """
 
     contrast: Term
@@ -82,8 +82,8 @@ class Design:
     def sandwich(self) -> Sandwich:
         assert self.clusters is not None
         intercepts = (self.strata[:, None] == np.unique(self.strata)).astype(float)
-        model = np.linalg.qr(np.hstack([intercepts, self.columns]))[0]
-        return Sandwich.of(self.clusters, model, np.linalg.pinv(self.columns)[self.tested].T)
+        basis = np.linalg.qr(np.hstack([intercepts, self.columns]))[0]
+        return Sandwich.of(self.clusters, basis, np.linalg.pinv(self.columns)[self.tested].T)
 
     @cached_property
     def stratum_numbers(self) -> np.ndarray:
@@ -92,10 +92,10 @@ class Design:
 
     @cached_property
     def stratum_rows(self) -> list[np.ndarray | slice]:
-        """Slices for people who are sorted by stratum, which spares every fit a copy."""
+        """Each stratum's rows; as a slice where they are adjacent, which spares fits a copy."""
         ends = np.bincount(self.stratum_numbers).cumsum()
-        found = np.split(np.argsort(self.strata, kind="stable"), ends[:-1])
-        return [slice(r[0], r[-1] + 1) if r[-1] - r[0] < len(r) else r for r in found]
+        rows = np.split(np.argsort(self.strata, kind="stable"), ends[:-1])
+        return [slice(r[0], r[-1] + 1) if r[-1] - r[0] < len(r) else r for r in rows]
 
     @cached_property
     def weighted_columns(self) -> np.ndarray:
@@ -104,7 +104,7 @@ class Design:
 
     @cached_property
     def products(self) -> np.ndarray:
-        """(pairs + levels, people) weighted products of columns, then who is in each level."""
+        """(pairs + levels, people) weighted products of columns, then the levels' dummies."""
         first, second = np.triu_indices(self.columns.shape[1])
         products = self.weighted_columns[:, 1 + first] * self.columns[:, second]
         members = (self.levels == np.unique(self.levels)[:, None]) & (self.weights > 0)
@@ -127,7 +127,7 @@ class Design:
 
     @property
     def degrees_of_freedom(self) -> int:
-        """Of the residuals, where nothing is missing."""
+        """The residual df without missing values."""
         return len(self.strata) - len(self.stratum_rows) - self.columns.shape[1]
 
     @property
@@ -147,7 +147,7 @@ class Design:
         return replace(self, weights=self.weights * weights)
 
     def suited_like(self, other: "Design") -> "Design":
-        """With the weights and tails of another model of the same values."""
+        """With the weights and `heavy_tails` estimated for another model of the same values."""
         return replace(self, weights=other.weights, heavy_tails=other.heavy_tails)
 
 
@@ -156,7 +156,7 @@ def build_design(contrast: Term, covariates: Sequence[Term]) -> Design:
     people = len(contrast.values)
     if len(np.unique(contrast.values)) < 2:
         raise InputError(f"'{contrast.name}' is the same for all {people} people analysed.")
-    strata, nuisance, tested = _decompose(contrast, covariates)
+    strata, nuisance, tested = _residualise(contrast, covariates)
     parameters = len(np.unique(strata)) + nuisance.shape[1] + tested.shape[1]
     if parameters >= people:
         names = ", ".join(term.name for term in (contrast, *covariates))
@@ -171,32 +171,32 @@ def build_design(contrast: Term, covariates: Sequence[Term]) -> Design:
 
 def residual_df(contrast: Term, covariates: Sequence[Term]) -> int:
     """The residual degrees of freedom of a model, even of one that cannot be estimated."""
-    strata, nuisance, tested = _decompose(contrast, covariates)
+    strata, nuisance, tested = _residualise(contrast, covariates)
     return len(strata) - len(np.unique(strata)) - nuisance.shape[1] - tested.shape[1]
 
 
 def variance_inflation(contrast: Term, covariates: Sequence[Term], added: Sequence[Term]) -> float:
     """The factor by which the `added` terms raise the variance of the worst tested column.
 
-    It is finite, but huge, where they determine the contrast.
+    It is finite, but huge, where the contrast is collinear with them.
     """
 
     def variances(terms: Sequence[Term]) -> np.ndarray:
-        tested = _decompose(contrast, terms)[2] / _lengths(contrast.columns())
+        tested = _residualise(contrast, terms)[2] / _lengths(contrast.columns())
         return np.linalg.inv(tested.T @ tested + _TOLERANCE**2 * np.eye(tested.shape[1])).diagonal()
 
     return float((variances([*covariates, *added]) / variances(covariates)).max(initial=1))
 
 
 def require_separable(contrast: Term, covariates: Sequence[Term]) -> None:
-    """Refuse a contrast that these covariates determine, and name those that do."""
+    """Refuse a contrast that is collinear with the covariates, and name those at fault."""
 
-    def is_determined(terms: Sequence[Term]) -> bool:
-        tested = _decompose(contrast, terms)[2]
+    def is_collinear(terms: Sequence[Term]) -> bool:
+        tested = _residualise(contrast, terms)[2]
         return orthonormal(tested / _lengths(contrast.columns())).shape != tested.shape
 
-    if is_determined(covariates):
-        names = _name_causes(covariates, is_determined) or "who is scanned"
+    if is_collinear(covariates):
+        names = _culprits(covariates, is_collinear) or "who is scanned"
         raise InputError(
             f"The effect of '{contrast.name}' cannot be told apart from that of {names}: one "
             f"determines the other. {_advise(contrast, names)}"
@@ -204,15 +204,15 @@ def require_separable(contrast: Term, covariates: Sequence[Term]) -> None:
 
 
 def refuse_one_person_tests(contrast: Term, covariates: Sequence[Term]) -> None:
-    """Refuse a contrast, which can be estimated, if one person carries most of each test."""
+    """Refuse an estimable contrast if, in each tested column, one person has most leverage."""
 
-    def share(terms: Sequence[Term]) -> float:
-        return float(largest_share(np.linalg.pinv(_decompose(contrast, terms)[2]).T).min())
+    def leverage(terms: Sequence[Term]) -> float:
+        return float(max_partial_leverage(np.linalg.pinv(_residualise(contrast, terms)[2]).T).min())
 
-    if (carried := share(covariates)) <= _MOST_OF_A_TEST:
+    if (share := leverage(covariates)) <= _MAX_PARTIAL_LEVERAGE:
         return
-    start = f"One person would carry {carried:.0%} of the test of '{contrast.name}'"
-    if names := _name_causes(covariates, lambda terms: share(terms) > _MOST_OF_A_TEST):
+    start = f"One person would carry {share:.0%} of the test of '{contrast.name}'"
+    if names := _culprits(covariates, lambda terms: leverage(terms) > _MAX_PARTIAL_LEVERAGE):
         raise InputError(
             f"{start}, which in everyone else can hardly be told apart from {names}. "
             f"{_advise(contrast, names)}"
@@ -229,7 +229,7 @@ def refuse_one_person_tests(contrast: Term, covariates: Sequence[Term]) -> None:
 
 
 def stratifying(covariates: Sequence[Term]) -> Term | None:
-    """The covariate with the most categories."""
+    """The covariate that forms the strata: the one with the most categories."""
     factors = [term for term in covariates if term.categorical]
     return max(factors, key=lambda term: len(np.unique(term.values)), default=None)
 
@@ -240,10 +240,10 @@ def orthonormal(columns: np.ndarray) -> np.ndarray:
     return basis[:, sizes > _TOLERANCE]
 
 
-def _decompose(
+def _residualise(
     contrast: Term, covariates: Sequence[Term]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Strata, a basis of the other covariates, and what both leave of the contrast's columns."""
+    """The strata, a basis of the other covariates, and the contrast residualised on both."""
     people = len(contrast.values)
     absorbed = stratifying(covariates)
     # Numbered as they appear, so that permutations do not depend on what the strata are called.
@@ -255,7 +255,7 @@ def _decompose(
     return strata, nuisance, tested - nuisance @ (nuisance.T @ tested)
 
 
-def _name_causes(covariates: Sequence[Term], fails: Callable[[Sequence[Term]], bool]) -> str:
+def _culprits(covariates: Sequence[Term], fails: Callable[[Sequence[Term]], bool]) -> str:
     """The names of a smallest set of covariates with which the design still `fails`."""
     causes = list(covariates)
     for term in covariates:

@@ -1,21 +1,21 @@
-"""The distribution of one outcome in a group, in numbers of which none is one person's."""
+"""Summaries of one outcome's distribution in a group, which disclose no individual value."""
 
 import numpy as np
 from scipy.special import betainc
 
 from bids_app.stats.clusters import less_cluster_means
 
-# People whom a group needs for its mean and quartiles, and for its tails and shape.
+# The sample sizes needed for the mean and quartiles, and for the tails and density.
 FEWEST_SHOWN, FEWEST_FOR_SHAPE = 5, 20
 QUARTILES, TAILS = {"q25": 0.25, "median": 0.5, "q75": 0.75}, {"q05": 0.05, "q95": 0.95}
 # The density at even steps from `q05` to `q95`.
 DENSITIES = tuple(f"density{step:02}" for step in range(1, 22))
 
 
-def adjusted(
+def partial_residuals(
     values: np.ndarray, kept: np.ndarray, covariates: np.ndarray, persons: np.ndarray | None
 ) -> np.ndarray:
-    """(rows,) partial residuals: `values` less the covariates' part in a fit of all columns.
+    """(rows,) `values` less the covariates' part in a fit of all columns.
 
     `kept` and `covariates` are (rows, columns). With (rows,) codes of `persons`, each person's
     mean is replaced by everyone's. NaN stays NaN.
@@ -30,25 +30,25 @@ def adjusted(
     return result
 
 
-def describe(values: np.ndarray, people: int) -> dict[str, float]:
-    """What may be said of the (rows,) `values` of so many different people; the rest is NaN."""
-    found = dict.fromkeys(("mean", *QUARTILES, *TAILS, *DENSITIES), np.nan)
+def summarise(values: np.ndarray, people: int) -> dict[str, float]:
+    """Mean, quantiles and density of (rows,) `values`; NaN where there are too few `people`."""
+    summary = dict.fromkeys(("mean", *QUARTILES, *TAILS, *DENSITIES), np.nan)
     if people < FEWEST_SHOWN:
-        return found
+        return summary
     ordered = np.sort(values)
     shares = QUARTILES | (TAILS if people >= FEWEST_FOR_SHAPE else {})
-    found |= {name: smooth_quantile(ordered, share) for name, share in shares.items()}
-    found["mean"] = values.mean()
-    if people >= FEWEST_FOR_SHAPE and found["q95"] > found["q05"]:
-        steps = np.linspace(found["q05"], found["q95"], len(DENSITIES))
+    summary |= {name: _harrell_davis_quantile(ordered, share) for name, share in shares.items()}
+    summary["mean"] = values.mean()
+    if people >= FEWEST_FOR_SHAPE and summary["q95"] > summary["q05"]:
+        steps = np.linspace(summary["q05"], summary["q95"], len(DENSITIES))
         # Scott's rule, with the SD of a normal distribution that has these tails.
         width = np.ptp(steps) / 3.29 * len(values) ** -0.2
         kernels = np.exp(-0.5 * ((steps[:, None] - values) / width) ** 2)
-        found |= zip(DENSITIES, kernels.mean(axis=1) / (width * np.sqrt(2 * np.pi)), strict=True)
-    return found
+        summary |= zip(DENSITIES, kernels.mean(axis=1) / (width * np.sqrt(2 * np.pi)), strict=True)
+    return summary
 
 
-def smooth_quantile(ordered: np.ndarray, share: float) -> float:
+def _harrell_davis_quantile(ordered: np.ndarray, share: float) -> float:
     """Harrell and Davis's (1982) quantile: a weighted mean of all n sorted values.
 
     The i-th has the mass of Beta((n + 1) share, (n + 1)(1 - share)) from (i - 1) / n to i / n.
@@ -56,3 +56,6 @@ def smooth_quantile(ordered: np.ndarray, share: float) -> float:
     count = len(ordered)
     masses = betainc((count + 1) * share, (count + 1) * (1 - share), np.linspace(0, 1, count + 1))
     return float(np.diff(masses) @ ordered)
+
+
+adjusted, describe = partial_residuals, summarise

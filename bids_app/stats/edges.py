@@ -1,4 +1,4 @@
-"""Matrices as rows of edges, and the parcels and pairs of networks that pool them."""
+"""Edges of a connectivity matrix, and means and counts over sets of them: parcels, networks."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bids_app.stats.outcomes import Outcomes
+from bids_app.stats.least_squares import Outcomes
 
-# MERGED: Matrices as rows of edges, and the parcels and pairs of networks that pool them.
+_BLOCK_EDGES = 400
 
 
 @dataclass(frozen=True)
@@ -53,17 +53,8 @@ class Edges:
         if not self.directed:
             pairs.sort(axis=0)
         count = networks.max() + 1
-        found, codes = np.unique(pairs[0] * count + pairs[1], return_inverse=True)
-        return _membership(codes, len(found)), np.column_stack(np.divmod(found, count))
-
-
-def combine_runs(rows: Sequence[np.ndarray], minutes: Sequence[float]) -> np.ndarray:
-    """The mean of one person's runs by their duration, over the runs that have each value."""
-    if len(rows) == 1:
-        return rows[0]
-    stacked = np.stack(rows)
-    with np.errstate(invalid="ignore"):
-        return np.asarray(minutes) @ np.nan_to_num(stacked) / (minutes @ np.isfinite(stacked))
+        distinct, codes = np.unique(pairs[0] * count + pairs[1], return_inverse=True)
+        return _membership(codes, len(distinct)), np.column_stack(np.divmod(distinct, count))
 
 
 def _membership(codes: np.ndarray, count: int) -> sparse.csr_array:
@@ -72,22 +63,97 @@ def _membership(codes: np.ndarray, count: int) -> sparse.csr_array:
     )
 
 
-# MERGED: How many significant edges each parcel has.
+def means_by_set(outcomes: Outcomes, sets: sparse.csr_array) -> np.ndarray:
+    """(people, sets) means of outcomes that fit in memory, given their (edges, sets) membership."""
+    sums = EdgeSetSums(sets.shape[1], len(outcomes.centred))
+    sums.add(outcomes, BlockMembership(sets))
+    return sums.means()
+
+
+def means_over(
+    columns: Callable[[np.ndarray], np.ndarray], sets: Sequence[tuple[np.ndarray, np.ndarray]]
+) -> np.ndarray:
+    """(people, sets) signed means, for sets that are each some edges' positions and signs.
+
+    `columns` reads the (people, positions) values of any edges.
+    """
+    positions, signs = map(np.concatenate, zip(*sets, strict=True))
+    wanted, rows = np.unique(positions, return_inverse=True)
+    numbers = np.repeat(np.arange(len(sets)), [len(edges) for edges, _ in sets])
+    members = sparse.csr_array((signs.astype(float), (rows, numbers)), (len(wanted), len(sets)))
+    sums = None
+    for start in range(0, len(wanted), _BLOCK_EDGES):
+        block = np.s_[start : start + _BLOCK_EDGES]
+        outcomes = Outcomes.of(columns(wanted[block]), order="F")
+        sums = sums or EdgeSetSums(len(sets), len(outcomes.centred))
+        sums.add(outcomes, BlockMembership(members[block]))
+    assert sums
+    return sums.means()
+
+
+class BlockMembership:
+    """The sets that one block's edges belong to, from (edges, sets) entries of 1, -1 and 0."""
+
+    def __init__(self, sets: sparse.csr_array) -> None:
+        # The sums of all sets are about as large as a block, and later edges touch few parcels.
+        self.touched = np.s_[sets.indices.min(initial=sets.shape[1]) :]
+        self.signs = sets.T.tocsr()[self.touched]
+        self.members = abs(self.signs)
+        self._present: np.ndarray | None = None
+
+    def count_present(self, outcomes: Outcomes) -> np.ndarray:
+        """(touched sets, people) observed edges. Bands with the same missing values share them."""
+        if outcomes.present is not self._present:
+            self._present = outcomes.present
+            self._counts = self.members @ np.broadcast_to(self._present, outcomes.centred.shape).T
+        return self._counts
+
+
+class EdgeSetSums:
+    """Accumulates each person's sums over sets of edges, block by block.
+
+    Edges are centred first, so a person's mean does not depend on which of them are missing.
+
+    Attributes
+    ----------
+    sums, n_missing : (sets, people) sum of the centred values, and number of missing edges
+    mean_sums, sizes : (sets,) sum of the edges' means, and number of edges that anyone has
+    """
+
+    def __init__(self, sets: int, people: int) -> None:
+        self.sums, self.n_missing = np.zeros((sets, people)), np.zeros((sets, people), np.float32)
+        self.mean_sums, self.sizes = np.zeros((2, sets))
+
+    def add(self, outcomes: Outcomes, block: BlockMembership) -> None:
+        sizes = block.members @ np.isfinite(outcomes.means).astype(float)
+        self.sums[block.touched] += block.signs @ outcomes.centred.T
+        self.mean_sums[block.touched] += block.signs @ np.nan_to_num(outcomes.means)
+        self.sizes[block.touched] += sizes
+        if outcomes.missing.any():
+            self.n_missing[block.touched] += sizes[:, None] - block.count_present(outcomes)
+
+    @property
+    def counts(self) -> np.ndarray:
+        """(sets, people) edges in `sums`."""
+        return self.sizes[:, None] - self.n_missing
+
+    def means(self) -> np.ndarray:
+        """(people, sets), with the cohort's mean of each set put back."""
+        counts = self.counts.T
+        centred = self.sums.T / np.where(counts > 0, counts, np.nan)
+        return centred + self.mean_sums / np.maximum(self.sizes, 1)
 
 
 def significant_by_parcel(edges: pd.DataFrame, alpha: float) -> pd.DataFrame:
-    """A row for each `parcel` with any, from a table of `source`, `target`, `t` and `q`."""
-    found = edges[edges["q"] < alpha]
-    source, target = (found[end].to_numpy(object) for end in ("source", "target"))
-    is_up, is_pair = found["t"].to_numpy() > 0, source != target
+    """Significant edges by `parcel`, from a table of `source`, `target`, `t` and `q`."""
+    significant = edges[edges["q"] < alpha]
+    source, target = (significant[end].to_numpy(object) for end in ("source", "target"))
+    is_up, is_pair = significant["t"].to_numpy() > 0, source != target
     codes, names = pd.factorize(np.concatenate([source, target[is_pair]]))
     counts = np.bincount(codes)
     up = np.bincount(codes, np.concatenate([is_up, is_up[is_pair]])).astype(int)
     columns = {"parcel": names, "significant": counts, "increases": up, "decreases": counts - up}
     return pd.DataFrame(columns).sort_values("significant", ascending=False, kind="stable")
-
-
-# MERGED: How many significant edges join each pair of networks.
 
 
 def count_by_network(edges: pd.DataFrame, networks: Sequence[str], alpha: float) -> pd.DataFrame:
@@ -99,100 +165,15 @@ def count_by_network(edges: pd.DataFrame, networks: Sequence[str], alpha: float)
     names, codes = np.unique(networks, return_inverse=True)
     one, other = (codes[edges[end].cat.codes] for end in ("source", "target"))
     pairs = np.minimum(one, other) * len(names) + np.maximum(one, other)
-    significant, rising = edges["q"].to_numpy() < alpha, edges["t"].to_numpy() > 0
-    found = np.unique(pairs[significant])
-    first, second = np.divmod(found, len(names))
+    significant, is_up = edges["q"].to_numpy() < alpha, edges["t"].to_numpy() > 0
+    listed = np.unique(pairs[significant])
+    first, second = np.divmod(listed, len(names))
     return pd.DataFrame(
         {
             "source": names[first],
             "target": names[second],
-            "tests": np.bincount(pairs)[found],
-            "increases": np.bincount(pairs, significant & rising)[found].astype(int),
-            "decreases": np.bincount(pairs, significant & ~rising)[found].astype(int),
+            "tests": np.bincount(pairs)[listed],
+            "increases": np.bincount(pairs, significant & is_up)[listed].astype(int),
+            "decreases": np.bincount(pairs, significant & ~is_up)[listed].astype(int),
         }
     )
-
-
-# MERGED: Each person's mean over sets of edges: parcels, pairs of networks, components.
-
-_EDGES_AT_ONCE = 400
-
-
-class PooledEdges:
-    """Sums over sets of edges, to which `BlockPools` adds block by block.
-
-    Edges are centred first, so a person's mean does not depend on which of them are missing.
-
-    Attributes
-    ----------
-    sums, lacking : (sets, people) of the centred values, and how many edges a person lacks
-    levels, sizes : (sets,) the sum of the edges' means, and how many edges anyone has
-    """
-
-    def __init__(self, sets: int, people: int) -> None:
-        self.sums, self.lacking = np.zeros((sets, people)), np.zeros((sets, people), np.float32)
-        self.levels, self.sizes = np.zeros((2, sets))
-
-    @property
-    def counts(self) -> np.ndarray:
-        """(sets, people) edges in `sums`."""
-        return self.sizes[:, None] - self.lacking
-
-    def means(self) -> np.ndarray:
-        """(people, sets), with the cohort's mean of each set put back."""
-        counts = self.counts.T
-        centred = self.sums.T / np.where(counts > 0, counts, np.nan)
-        return centred + self.levels / np.maximum(self.sizes, 1)
-
-
-class BlockPools:
-    """The sets that one block's edges are in, from (edges, sets) `pools` of 1, -1 and 0."""
-
-    def __init__(self, pools: sparse.csr_array) -> None:
-        # The sums of all sets are about as large as a block, and later edges touch few parcels.
-        self._touched = np.s_[pools.indices.min(initial=pools.shape[1]) :]
-        self._signs = pools.T.tocsr()[self._touched]
-        self._members = abs(self._signs)
-        self._present: np.ndarray | None = None
-
-    def add(self, outcomes: Outcomes, pooled: PooledEdges) -> None:
-        """Outcomes in Fortran order need no copy."""
-        sizes = self._members @ np.isfinite(outcomes.means).astype(float)
-        pooled.sums[self._touched] += self._signs @ outcomes.centred.T
-        pooled.levels[self._touched] += self._signs @ np.nan_to_num(outcomes.means)
-        pooled.sizes[self._touched] += sizes
-        if not outcomes.missing.any():
-            return
-        if outcomes.present is not self._present:
-            self._present = outcomes.present
-            present = np.broadcast_to(outcomes.present, outcomes.centred.shape)
-            self._lacking = sizes[:, None] - self._members @ present.T
-        pooled.lacking[self._touched] += self._lacking
-
-
-def means_by_set(outcomes: Outcomes, pools: sparse.csr_array) -> np.ndarray:
-    """(people, sets) for outcomes that are all at hand."""
-    pooled = PooledEdges(pools.shape[1], len(outcomes.centred))
-    BlockPools(pools).add(outcomes, pooled)
-    return pooled.means()
-
-
-def means_over(
-    columns: Callable[[np.ndarray], np.ndarray], sets: Sequence[tuple[np.ndarray, np.ndarray]]
-) -> np.ndarray:
-    """(people, sets) for sets that are each the positions of some edges, and their signs.
-
-    `columns` gives the (people, positions) values of any edges.
-    """
-    positions, signs = map(np.concatenate, zip(*sets, strict=True))
-    wanted, rows = np.unique(positions, return_inverse=True)
-    numbers = np.repeat(np.arange(len(sets)), [len(edges) for edges, _ in sets])
-    pools = sparse.csr_array((signs.astype(float), (rows, numbers)), (len(wanted), len(sets)))
-    pooled = None
-    for start in range(0, len(wanted), _EDGES_AT_ONCE):
-        some = np.s_[start : start + _EDGES_AT_ONCE]
-        outcomes = Outcomes.of(columns(wanted[some]), order="F")
-        pooled = pooled or PooledEdges(len(sets), len(outcomes.centred))
-        BlockPools(pools[some]).add(outcomes, pooled)
-    assert pooled
-    return pooled.means()

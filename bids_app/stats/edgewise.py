@@ -1,41 +1,46 @@
-"""The models of one matrix of a measure, and their results. `block_fits` fits them."""
+"""The edgewise analysis of a measure's matrices, in a single pass over blocks of edges.
 
-from collections.abc import Iterable, Mapping, Sequence
+`analyse_matrices` takes the designs to fit and gives a `MatrixResult` for each band. Each block is
+read once, for the contrast, its permutations, the sensitivity checks and the means together. An
+edge is fitted in `_MatrixFit.add`, and tested in `_ContrastFit.add`.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 from scipy import sparse
 
-from bids_app.stats.agreement import half_cohort_agreement
+from bids_app.stats.agreement import split_half_agreement
 from bids_app.stats.design import Design
-from bids_app.stats.edges import BlockPools, Edges, PooledEdges
-from bids_app.stats.equations import Solution, Solver
-from bids_app.stats.linear import Effects, effects_of, fit, fit_mean
-from bids_app.stats.outcomes import Outcomes
-from bids_app.stats.permutation import Component, NullEdges, find_components
-from bids_app.stats.variance import suited_to_table
+from bids_app.stats.edges import BlockMembership, Edges, EdgeSetSums
+from bids_app.stats.least_squares import Outcomes, Solution, Solver
+from bids_app.stats.linear import Effects, contrast_effects, fit, fit_mean
+from bids_app.stats.permutation import Component, NullDistribution, find_components
+from bids_app.stats.variance import suited_to
 
-# MERGED: The models of one matrix of a measure, and their results. `block_fits` fits them.
+# A mean over edges whose SD is under this share of single edges' is constant, by centring.
+_MIN_RELATIVE_SD = 1e-4
 
 
 @dataclass(frozen=True)
 class Models:
-    """What to fit. Each part may be absent.
+    """What to fit to each edge. Every part is optional.
 
     Attributes
     ----------
-    contrast : the test
-    other_references : the test again, with each later level but the last as the reference
-    with_cuts : the same, also adjusted for each person's two cut-off frequencies
-    motion : displacement as the tested term
-    orders : the draws of `permutation.NullEdges`
+    contrast : the design of the test
+    other_references : the same, with each later level but the last as the reference
+    with_cuts : the test, also adjusted for the two cut-off frequencies
+    motion : a design with mean displacement as the tested term
+    orders : the `draws` of `permutation.NullDistribution`
     networks : (parcels,) integer codes
     centred : the values are centred log-ratios, so the mean of a row is zero and is not tested
     levels : (people,) codes of the groups whose means are wanted
-    against_zero : whether to test everyone's mean, taking each of the (people,) `clusters` as one
-    halves : whether to compare the results of half cohorts
+    against_zero : whether to run the one-sample t-test, on the means of any (people,) `clusters`
+    halves : whether to compute the split-half agreement of the t maps
     equal_variance : never weight the groups by their variances
     threads : how many the permutations may use
     """
@@ -55,7 +60,7 @@ class Models:
     seed: int = 0
     threads: int = 1
 
-    def test_alone(self) -> "Models":
+    def contrast_only(self) -> "Models":
         """Without the checks, the permutations, the means and the other references."""
         return Models(
             self.contrast,
@@ -67,17 +72,18 @@ class Models:
 
 @dataclass(frozen=True)
 class Tests:
-    """The contrast's results. Arrays and lists run over its tested columns first.
+    """The contrast's results for one matrix. Arrays and lists run over its tested columns first.
 
     Attributes
     ----------
-    overall : the test of each person's mean over all edges
+    by_parcel, by_network_pair, overall : tests of each person's mean over these sets of edges
     network_pairs : (pairs, 2) codes of the networks in `by_network_pair`
-    p_with_cuts : (tested, edges), NaN without that model
-    half_cohort_r : (tested,)
-    variances : (people,) relative variances that the fits assumed
-    largest_by_chance : (tested, permutations) edges in the largest component; None without any
-    smallest_by_chance : (tested, permutations) p of the strongest edge; None without any
+    p_with_cuts : (tested, edges), NaN without that design
+    half_cohort_r : (tested,) split-half correlation of the t maps
+    variances : (people,) relative variances, whose inverses weighted the fits
+    components : the observed ones of the network-based statistic
+    largest_by_chance : (tested, permutations) edges in the largest component, or None
+    smallest_by_chance : (tested, permutations) smallest p of any edge, or None
     """
 
     by_edge: Effects
@@ -95,13 +101,13 @@ class Tests:
 
 @dataclass(frozen=True)
 class MatrixResult:
-    """Means are on the tested scale.
+    """All results for one matrix, such as one band's. Means are on the tested scale.
 
     Attributes
     ----------
     means : (1 + levels, edges): everyone's, then each level's
     network_means, network_pairs : (people, pairs), and the (pairs, 2) codes of their networks
-    other_references : as in `Models`
+    motion, against_zero, tests, other_references : None or empty where they were not asked for
     """
 
     edges: Edges
@@ -118,198 +124,184 @@ class MatrixResult:
         return self.means[0]
 
 
-# MERGED: Every model of a measure's matrices, fitted in a single pass over blocks of edges.
-
-# A pooled value that varies this much less than single edges is fixed by the centring.
-_CONSTANT = 1e-4
-
-
-class Blocked(Protocol):
-    """A (people, edges) table with NaN for missing values."""
+class EdgeBlocks(Protocol):
+    """A (people, edges) table with NaN for missing values, which need not fit in memory."""
 
     @property
     def sample(self) -> np.ndarray:
-        """(people, some random edges)"""
+        """(people, some random edges), for the weights and the split-half agreement."""
 
     def blocks(self) -> Iterable[np.ndarray]:
         """(people, some edges), in order."""
 
 
 def analyse_matrices(
-    edges: Edges, matrices: Mapping[str, Blocked], models: Models, with_differences: bool = False
+    edges: Edges, matrices: Mapping[str, EdgeBlocks], spec: Models, with_differences: bool = False
 ) -> tuple[dict[str, MatrixResult], dict[str, MatrixResult]]:
     """The results by key, and the contrast's test of each person's differences, such as `low-high`.
 
-    The matrices have the same blocks and sample. They are taken side by side, since they mostly
-    lack the same values, and then share their normal equations.
+    The matrices have the same blocks and sample. They are fitted side by side, since the same
+    values are mostly missing in all of them, and they then share their normal equations.
     """
-    pools, network_pairs = [edges.by_parcel()], np.empty((0, 2), dtype=int)
-    if models.networks is not None:
-        by_pair, network_pairs = edges.by_network_pair(models.networks)
-        pools.append(by_pair)
-    sets = sparse.hstack(pools, format="csr")
-    pairs = list(combinations(range(len(matrices)), 2)) if with_differences else []
-    samples = [matrix.sample for matrix in matrices.values()]
-    fits = _start_fits(edges, sets.shape[1], samples, models, pairs)
-    solver, start, last = Solver(), 0, None
-    for blocks in zip(*(matrix.blocks() for matrix in matrices.values()), strict=True):
-        prepared, end = _prepared(blocks, last, models), start + blocks[0].shape[1]
-        block_pools = BlockPools(sets[start:end])
-        for own, outcomes in zip(fits, _with_differences(prepared, pairs), strict=True):
-            own.add(outcomes, start, solver, block_pools)
-        start, last = end, prepared[-1]
-    keys, results = list(matrices), [own.finish(network_pairs) for own in fits]
-    names = [f"{keys[first]}-{keys[second]}" for first, second in pairs]
-    differences = dict(zip(names, results[len(keys) :], strict=True))
-    return dict(zip(keys, results, strict=False)), differences
+    memberships, network_pairs = [edges.by_parcel()], np.empty((0, 2), dtype=int)
+    if spec.networks is not None:
+        by_pair, network_pairs = edges.by_network_pair(spec.networks)
+        memberships.append(by_pair)
+    sets = sparse.hstack(memberships, format="csr")
+    samples = {key: matrix.sample for key, matrix in matrices.items()}
+    pairs = list(combinations(matrices, 2)) if with_differences else []
+    fits = {key: _MatrixFit(edges, sets.shape[1], sample, spec) for key, sample in samples.items()}
+    differences = {
+        f"{a}-{b}": _MatrixFit(edges, sets.shape[1], samples[a] - samples[b], spec.contrast_only())
+        for a, b in pairs
+    }
+    if spec.contrast and spec.halves:
+        contrasts = [matrix_fit.contrasts[0] for matrix_fit in fits.values()]
+        r = split_half_agreement([c.design for c in contrasts], [*samples.values()], spec.seed)
+        for contrast, agreement in zip(contrasts, r, strict=True):
+            contrast.half_cohort_r = agreement
+
+    solver = Solver()
+    for span, block in _read_blocks(matrices, spec):
+        membership = BlockMembership(sets[span])
+        for key, outcomes in block.items():
+            fits[key].add(outcomes, span.start, solver, membership)
+        for (a, b), difference in zip(pairs, differences.values(), strict=True):
+            difference.add(block[a].minus(block[b]), span.start, solver, membership)
+    return (
+        {key: matrix_fit.finish(network_pairs) for key, matrix_fit in fits.items()},
+        {key: matrix_fit.finish(network_pairs) for key, matrix_fit in differences.items()},
+    )
 
 
-def _prepared(
-    tables: Iterable[np.ndarray], like: Outcomes | None, models: Models
-) -> list[Outcomes]:
-    """SciPy's sparse products copy what does not lie in their order. Sums over the people of a
-    cluster need each person's values together, and those over a set of edges each edge's.
-    """
-    found = []
-    for values in tables:
-        like = Outcomes.of(values, like, "F" if models.clusters is None else "K")
-        found.append(like)
-    return found
+def _read_blocks(
+    matrices: Mapping[str, EdgeBlocks], spec: Models
+) -> Iterator[tuple[slice, dict[str, Outcomes]]]:
+    """Each block's range of edges, and its values by key."""
+    # SciPy's sparse products copy an array in the wrong memory order. Sums over a cluster need each
+    # person's values together, and sums over a set of edges each edge's.
+    order: Literal["K", "F"] = "F" if spec.clusters is None else "K"
+    start, previous = 0, None
+    for tables in zip(*(matrix.blocks() for matrix in matrices.values()), strict=True):
+        block, end = {}, start + tables[0].shape[1]
+        for key, values in zip(matrices, tables, strict=True):
+            block[key] = previous = Outcomes.of(values, previous, order)
+        yield slice(start, end), block
+        start = end
 
 
-def _with_differences(
-    outcomes: Sequence[Outcomes], pairs: Iterable[tuple[int, int]]
-) -> Iterable[Outcomes]:
-    yield from outcomes
-    for first, second in pairs:
-        yield outcomes[first].minus(outcomes[second])
+class _MatrixFit:
+    """Accumulates a `MatrixResult` over blocks of edges."""
 
-
-def _start_fits(
-    edges: Edges, sets: int, samples: list[np.ndarray], models: Models, pairs: list[tuple[int, int]]
-) -> list["_MatrixFits"]:
-    """For each sample's matrix, and then for the difference of each pair."""
-    fits = [_MatrixFits(edges, sets, sample, models) for sample in samples]
-    fits += [
-        _MatrixFits(edges, sets, samples[a] - samples[b], models.test_alone()) for a, b in pairs
-    ]
-    if models.contrast and models.halves:
-        testers = [own.testers[0] for own in fits[: len(samples)]]
-        found = half_cohort_agreement([t.design for t in testers], samples, models.seed)
-        for tester, agreement in zip(testers, found, strict=True):
-            tester.half_cohort_r = agreement
-    return fits
-
-
-class _MatrixFits:
-    """What is gathered of one matrix."""
-
-    def __init__(self, edges: Edges, sets: int, sample: np.ndarray, models: Models) -> None:
-        self.edges, self.models, self.testers = edges, models, []
-        if models.contrast:
-            suited = suited_to_table(sample, models.contrast, models.equal_variance)
-            others = (replace(models.test_alone(), contrast=d) for d in models.other_references)
-            self.testers = [_Tester(edges, suited, own) for own in (models, *others)]
-        self.designs = [design for tester in self.testers for design in tester.designs]
-        self.designs += [models.motion] if models.motion else []
-        self.pooled = PooledEdges(sets, len(sample))
-        self.mean_square = 0.0
+    def __init__(self, edges: Edges, n_sets: int, sample: np.ndarray, spec: Models) -> None:
+        self.edges, self.spec, self.contrasts = edges, spec, []
+        if spec.contrast:
+            weighted = suited_to(sample, spec.contrast, spec.equal_variance)
+            others = (replace(spec.contrast_only(), contrast=d) for d in spec.other_references)
+            self.contrasts = [_ContrastFit(edges, weighted, each) for each in (spec, *others)]
+        self.designs = [design for contrast in self.contrasts for design in contrast.designs]
+        self.designs += [spec.motion] if spec.motion else []
+        self.set_sums = EdgeSetSums(n_sets, len(sample))
+        self.edge_variance = 0.0
         self.means: list[np.ndarray] = []
         self.motion: list[Effects] = []
         self.against_zero: list[Effects] = []
 
-    def add(self, outcomes: Outcomes, start: int, solver: Solver, pools: BlockPools) -> None:
-        pools.add(outcomes, self.pooled)
-        self.mean_square += outcomes.sum_of_squares.sum() / len(outcomes.centred) / len(self.edges)
-        self.means.append(_means(outcomes, self.models.levels))
+    def add(self, outcomes: Outcomes, start: int, solver: Solver, sets: BlockMembership) -> None:
+        """Fit every design to one block, whose first edge has the index `start`."""
         solutions = iter(solver.solve(self.designs, outcomes))
-        for tester in self.testers:
-            tester.add([next(solutions) for _ in tester.designs], start)
-        if self.models.motion:
-            self.motion.append(effects_of(next(solutions)))
-        if self.models.against_zero:
-            self.against_zero.append(fit_mean(outcomes, self.models.clusters))
+        for contrast in self.contrasts:
+            contrast.add([next(solutions) for _ in contrast.designs], start)
+        if self.spec.motion:
+            self.motion.append(contrast_effects(next(solutions)))
+        if self.spec.against_zero:
+            self.against_zero.append(fit_mean(outcomes, self.spec.clusters))
+        self.means.append(_group_means(outcomes, self.spec.levels))
+        self.set_sums.add(outcomes, sets)
+        n_values = len(outcomes.centred) * len(self.edges)
+        self.edge_variance += outcomes.sum_of_squares.sum() / n_values
 
     def finish(self, network_pairs: np.ndarray) -> MatrixResult:
-        least_spread = _CONSTANT * np.sqrt(self.mean_square)
-        wider = _wider_outcomes(self.edges, self.pooled, least_spread, self.models.centred)
-        tests = [tester.finish(wider, network_pairs) for tester in self.testers]
+        set_means = self._set_means()
+        tests = [contrast.finish(set_means, network_pairs) for contrast in self.contrasts]
         return MatrixResult(
-            self.edges,
-            np.hstack(self.means),
-            self.pooled.means()[:, self.edges.parcels :].copy(),
-            network_pairs,
-            Effects.join(self.motion) if self.motion else None,
-            Effects.join(self.against_zero) if self.against_zero else None,
-            tests[0] if tests else None,
-            tests[1:],
+            edges=self.edges,
+            means=np.hstack(self.means),
+            network_means=self.set_sums.means()[:, self.edges.parcels :].copy(),
+            network_pairs=network_pairs,
+            motion=Effects.join(self.motion) if self.motion else None,
+            against_zero=Effects.join(self.against_zero) if self.against_zero else None,
+            tests=tests[0] if tests else None,
+            other_references=tests[1:],
         )
 
+    def _set_means(self) -> list[Outcomes]:
+        """Each person's means by parcel, by pair of networks, and over all edges."""
+        parcels = self.edges.parcels
+        sums, counts = (
+            np.vstack([by_set, by_set[:parcels].sum(axis=0)])
+            for by_set in (self.set_sums.sums, self.set_sums.counts)
+        )
+        means = (sums / np.where(counts > 0, counts, np.nan)).T
+        min_sd = _MIN_RELATIVE_SD * np.sqrt(self.edge_variance)
+        means[:, Outcomes.of(means).centred.std(axis=0) < min_sd] = np.nan
+        by_parcel, by_pair, overall = np.hsplit(means, [parcels, -1])
+        if self.spec.centred:
+            overall[:] = np.nan
+            if not self.edges.directed:
+                by_parcel[:] = np.nan
+        return [Outcomes.of(values) for values in (by_parcel, by_pair, overall)]
 
-def _means(outcomes: Outcomes, levels: np.ndarray | None) -> np.ndarray:
+
+def _group_means(outcomes: Outcomes, levels: np.ndarray | None) -> np.ndarray:
     """(1 + levels, outcomes): everyone's, then each level's."""
     if levels is None:
         return outcomes.means[None]
     members = (levels == np.unique(levels)[:, None]).astype(float)
-    counts = np.stack([own @ outcomes.present for own in members])
-    sums = np.stack([own @ outcomes.centred for own in members])  # Faster than one thin product.
-    by_level = sums / np.where(counts > 0, counts, np.nan)
-    return np.vstack([outcomes.means, outcomes.means + by_level])
+    counts = members @ outcomes.present
+    sums = np.stack([row @ outcomes.centred for row in members])
+    return np.vstack([outcomes.means, outcomes.means + sums / np.where(counts > 0, counts, np.nan)])
 
 
-def _wider_outcomes(
-    edges: Edges, pooled: PooledEdges, least_spread: float, centred: bool
-) -> list[Outcomes]:
-    """The means by parcel, by pair of networks, and over all edges."""
-    parcels = edges.parcels
-    sums, counts = (np.vstack([a, a[:parcels].sum(axis=0)]) for a in (pooled.sums, pooled.counts))
-    means = (sums / np.where(counts > 0, counts, np.nan)).T
-    means[:, Outcomes.of(means).centred.std(axis=0) < least_spread] = np.nan
-    by_parcel, by_pair, overall = np.hsplit(means, [parcels, -1])
-    if centred:
-        overall[:] = np.nan
-        if not edges.directed:
-            by_parcel[:] = np.nan
-    return [Outcomes.of(values) for values in (by_parcel, by_pair, overall)]
+class _ContrastFit:
+    """Accumulates one contrast's tests. Its `designs` are the test, and any cut-off adjustment."""
 
-
-class _Tester:
-    """What is gathered of one contrast. Its `designs` are the test, and perhaps that with cuts."""
-
-    def __init__(self, edges: Edges, suited: Design, models: Models) -> None:
-        self.edges, self.variances = edges, 1 / suited.weights
-        self.designs = [d.suited_like(suited) for d in (models.contrast, models.with_cuts) if d]
-        self.design, tested = self.designs[0], len(suited.tested)
-        self.omnibus = tested > 1
-        self.half_cohort_r = np.full(tested, np.nan)
+    def __init__(self, edges: Edges, weighted: Design, spec: Models) -> None:
+        self.edges, self.variances = edges, 1 / weighted.weights
+        self.designs = [d.suited_like(weighted) for d in (spec.contrast, spec.with_cuts) if d]
+        self.design, n_tested = self.designs[0], len(weighted.tested)
+        self.omnibus = n_tested > 1
+        self.half_cohort_r = np.full(n_tested, np.nan)
         self.effects: list[Effects] = []
-        self.p_with_cuts = np.full((tested, len(edges)), np.nan)
+        self.p_with_cuts = np.full((n_tested, len(edges)), np.nan)
         self.null = None
-        if models.orders is not None:
-            self.null = NullEdges(self.design, models.orders, models.threads)
+        if spec.orders is not None:
+            self.null = NullDistribution(self.design, spec.orders, spec.threads)
 
     def add(self, solutions: Sequence[Solution], start: int) -> None:
-        test, *with_cuts = solutions
-        self.effects.append(effects_of(test, self.omnibus))
-        if with_cuts:
-            self.p_with_cuts[:, start : start + len(test.total)] = effects_of(with_cuts[0]).p
+        """Test the edges of one block, from a solution for each of `designs`."""
+        solution, *adjusted = solutions
+        self.effects.append(contrast_effects(solution, self.omnibus))
+        if adjusted:
+            end = start + len(solution.total)
+            self.p_with_cuts[:, start:end] = contrast_effects(adjusted[0]).p
         if self.null:
-            self.null.add(test, start)
+            self.null.add(solution, start)
 
-    def finish(self, wider: list[Outcomes], network_pairs: np.ndarray) -> Tests:
+    def finish(self, set_means: list[Outcomes], network_pairs: np.ndarray) -> Tests:
         by_edge, people = Effects.join(self.effects), len(self.variances)
-        by_parcel, by_pair, overall = (fit(self.design, means, self.omnibus) for means in wider)
+        by_parcel, by_pair, overall = (fit(self.design, means, self.omnibus) for means in set_means)
         levels = range(len(self.design.tested) if self.null else 0)
         return Tests(
-            by_edge,
-            by_parcel,
-            by_pair,
-            overall,
-            network_pairs,
-            self.p_with_cuts,
-            self.half_cohort_r,
-            self.variances,
-            [find_components(self.edges, by_edge, i, people) for i in levels],
-            self.null.largest_components(self.edges) if self.null else None,
-            self.null.smallest_p() if self.null else None,
+            by_edge=by_edge,
+            by_parcel=by_parcel,
+            by_network_pair=by_pair,
+            overall=overall,
+            network_pairs=network_pairs,
+            p_with_cuts=self.p_with_cuts,
+            half_cohort_r=self.half_cohort_r,
+            variances=self.variances,
+            components=[find_components(self.edges, by_edge, level, people) for level in levels],
+            largest_by_chance=self.null.largest_components(self.edges) if self.null else None,
+            smallest_by_chance=self.null.smallest_p() if self.null else None,
         )

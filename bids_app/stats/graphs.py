@@ -12,7 +12,8 @@ def graph_measures(matrix: np.ndarray, seed: int) -> dict[str, float]:
     """Modularity, gamma, lambda and sigma of the `strongest_edges` of (parcels, parcels).
 
     Gamma and lambda are clustering and path length over those of random graphs with as many nodes
-    and edges; sigma is their ratio. They are NaN for a graph too small to have triangles.
+    and edges; sigma is their ratio (Humphries and Gurney, 2008). They are NaN for a graph too small
+    to have triangles.
     """
     adjacency = strongest_edges(matrix)
     if not adjacency.any():
@@ -20,7 +21,7 @@ def graph_measures(matrix: np.ndarray, seed: int) -> dict[str, float]:
     graph = nx.Graph(np.argwhere(np.triu(adjacency)).tolist())
     modularity = nx.community.modularity(graph, nx.community.louvain_communities(graph, seed=seed))
     generator = np.random.default_rng(seed)
-    randoms = [_shuffled(adjacency, generator) for _ in range(RANDOM_GRAPHS)]
+    randoms = [_random_graph(adjacency, generator) for _ in range(RANDOM_GRAPHS)]
     gamma = clustering(adjacency) / (np.mean([clustering(r) for r in randoms]) or np.nan)
     length = path_length(adjacency) / np.mean([path_length(r) for r in randoms])
     return {"modularity": modularity, "gamma": gamma, "lambda": length, "sigma": gamma / length}
@@ -44,14 +45,14 @@ def strongest_edges(matrix: np.ndarray) -> np.ndarray:
 
 
 def clustering(adjacency: np.ndarray) -> float:
-    """The mean share of a node's pairs of neighbours that are linked."""
+    """The mean local clustering coefficient."""
     degrees = adjacency.sum(axis=1)
     closed = (adjacency @ adjacency * adjacency).sum(axis=1)
     return float(np.mean(closed / np.maximum(degrees * (degrees - 1), 1)))
 
 
 def path_length(adjacency: np.ndarray) -> float:
-    """The mean number of steps between nodes that can reach each other."""
+    """The mean shortest path of connected pairs, by breadth-first search from all nodes."""
     reached = np.eye(len(adjacency), dtype=bool)
     frontier = adjacency > 0
     counts = []
@@ -64,7 +65,7 @@ def path_length(adjacency: np.ndarray) -> float:
     return float(np.average(np.arange(1, len(counts) + 1), weights=counts))
 
 
-def _shuffled(adjacency: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+def _random_graph(adjacency: np.ndarray, generator: np.random.Generator) -> np.ndarray:
     upper = ~np.tri(len(adjacency), dtype=bool)
     shuffled = np.zeros_like(adjacency)
     shuffled[upper] = generator.permutation(adjacency[upper])

@@ -1,4 +1,16 @@
-"""One linear model for each of many outcomes, each on the people who have it."""
+"""The general linear model's tests, for many outcomes at once: estimate, standard error, t, p, q.
+
+Each outcome, such as an edge, is fitted on the people who have it (see `least_squares`). For the
+coefficient b_j of a tested column,
+
+    s^2 = RSS / df,   se = s sqrt([(X' W X)^-1]_jj),   t = b_j / se,   p = 2 P(T_df > |t|),
+
+and q is Benjamini and Hochberg's (1995) adjustment of p. Three things can change that test:
+
+- Relatives and repeated visits get cluster-robust errors and Satterthwaite's df (`sandwich`).
+- A design with high leverage gets fewer degrees of freedom (`leverage`).
+- Groups whose scans differ get the expected bias added to se in quadrature (`imbalance`).
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -10,17 +22,23 @@ from scipy.stats import false_discovery_control
 
 from bids_app.stats.clusters import cluster_means
 from bids_app.stats.design import MIN_PER_LEVEL, Design
-from bids_app.stats.equations import RIDGE, Equations, Solution, solve
+from bids_app.stats.least_squares import RIDGE, NormalEquations, Outcomes, Solution, solve
 from bids_app.stats.leverage import effective_df
-from bids_app.stats.outcomes import Outcomes as Outcomes
 
 
 @dataclass(frozen=True)
 class Effects:
-    """Arrays of shape (tested columns, outcomes); NaN where an outcome could not be tested.
+    """The tests of a contrast. Arrays are (tested columns, outcomes), and NaN where untestable.
 
-    `df` is that of the residuals, or less where a few people carry the test: see `leverage`.
-    `f` tests all columns at once, with `f_df` degrees of freedom below. Each row has the same.
+    Attributes
+    ----------
+    n : people in the fit
+    df : degrees of freedom of t
+    estimate, se : the coefficient and its standard error, in the outcome's units
+    cohens_d : the estimate over the residual SD; for a slope, 2t / sqrt(df)
+    partial_r : t / sqrt(t^2 + df)
+        Both effect sizes use the model-based t and the residual df, even with robust errors.
+    f, f_df : the omnibus F of all tested columns and its denominator df, the same in every row
     """
 
     n: np.ndarray
@@ -43,7 +61,7 @@ class Effects:
 
     @property
     def f_p(self) -> np.ndarray:
-        """(outcomes,)"""
+        """(outcomes,) p of the omnibus F."""
         return fdtrc(len(self.f), self.f_df[0], self.f[0])
 
     def of_level(self, level: int) -> "Effects":
@@ -52,61 +70,89 @@ class Effects:
 
     @classmethod
     def join(cls, parts: Sequence["Effects"]) -> "Effects":
+        """Concatenate the results of blocks of outcomes."""
         return cls(*(np.hstack([getattr(part, f.name) for part in parts]) for f in fields(cls)))
 
 
 def fit(design: Design, outcomes: Outcomes, omnibus: bool = False) -> Effects:
-    """The `effects_of` least squares."""
-    return effects_of(solve(design, outcomes), omnibus)
+    """Fit the design to each outcome, and test its contrast. F is NaN without `omnibus`."""
+    return contrast_effects(solve(design, outcomes), omnibus)
 
 
-def effects_of(solution: Solution, omnibus: bool = False) -> Effects:
-    """Cohen's d is the estimate over the residual SD; for a score, 2t / sqrt(df).
+def contrast_effects(solution: Solution, omnibus: bool = False) -> Effects:
+    """Test the contrast in a least-squares solution, by the equations at the top of this module."""
+    design, equations = solution.design, solution.equations
+    tested, scales = list(design.tested), design.scales[:, None]
+    n, df = equations.level_sizes.sum(axis=0), np.where(equations.df > 0, equations.df, np.nan)
+    testable = _is_testable(solution)
 
-    F is NaN without `omnibus`.
-    """
+    estimate = np.where(testable, solution.coefficients[tested] / scales, np.nan)
+    residual_sd = np.sqrt(np.where(testable, solution.rss / df, np.nan))
+    se = residual_sd * np.sqrt(np.abs(equations.inverse[tested, tested])) / scales
+    t = estimate / se
+    cohens_d = estimate / residual_sd if design.contrast.compares_means else 2 * t / np.sqrt(df)
+    partial_r = t / np.sqrt(t**2 + df)
+
+    t_df, scores = effective_df(df, equations.influence_kurtosis, n), None
+    if design.clusters is not None:
+        scores, satterthwaite_df = _cluster_scores(solution)
+        se = np.sqrt(np.einsum("ige,ige->ie", scores, scores))
+        se = np.where(se > 1e-6 * residual_sd / scales, se, np.nan)
+        t_df = np.minimum(t_df, satterthwaite_df)
+    se = np.hypot(se, np.reshape(design.bias, (-1, 1)) * residual_sd)
+
+    f = f_df = np.array(np.nan)
+    if omnibus and scores is None:
+        inverse = equations.inverse[np.ix_(tested, tested)].transpose(2, 0, 1) / (scales * scales.T)
+        f, f_df = _wald_f(estimate, inverse * residual_sd[0, :, None, None] ** 2, se), t_df.min(0)
+    elif omnibus and scores is not None:  # Scaled as Hotelling's T^2, exact for balanced visits.
+        min_df = t_df.min(axis=0)
+        f_df = np.where(min_df > len(tested), min_df - len(tested) + 1, np.nan)
+        f = _wald_f(estimate, np.einsum("ige,jge->eij", scores, scores), se) * f_df / min_df
+    return Effects(*np.broadcast_arrays(n, t_df, estimate, se, cohens_d, partial_r, f, f_df))
+
+
+def _is_testable(solution: Solution) -> np.ndarray:
+    """(tested, outcomes) bool: estimable, with residual variance and enough people per level."""
     design, equations = solution.design, solution.equations
     tested = list(design.tested)
-    spread = equations.inverse[tested, tested]
-    df = np.where(equations.df > 0, equations.df, np.nan)
-    testable = (spread * RIDGE < 1e-6) & (solution.unexplained > 0) & (df > 0)
+    is_estimable = equations.inverse[tested, tested] * RIDGE < 1e-6
+    testable = is_estimable & (solution.rss > 0) & (equations.df > 0)
     if design.contrast.categorical:
         enough = equations.level_sizes >= MIN_PER_LEVEL
-        is_plain = design.contrast.coding is None
-        testable &= enough[0] & enough[1:] if is_plain else enough.all(axis=0)
-    deviation = np.sqrt(np.where(testable, solution.unexplained / df, np.nan))
-    estimate = np.where(testable, solution.slopes[tested] / design.scales[:, None], np.nan)
-    se = deviation * np.sqrt(np.abs(spread)) / design.scales[:, None]
-    t = estimate / se
-    d = estimate / deviation if design.contrast.compares_means else 2 * t / np.sqrt(df)
-    n = equations.level_sizes.sum(axis=0)
-    effective = effective_df(df, equations.excesses, n)
-    terms = None
-    if design.clusters is not None:
-        terms, robust_df = _robust_terms(solution)
-        se = np.sqrt(np.einsum("ige,ige->ie", terms, terms))
-        se = np.where((se > 1e-6 * deviation / design.scales[:, None]), se, np.nan)
-        effective = np.minimum(effective, robust_df)
-    bias = np.reshape(design.bias, (-1, 1)) * deviation
-    se = np.hypot(se, bias)
-    f = f_df = np.array(np.nan)
-    if omnibus:
-        f_df = effective.min(axis=0)
-        if terms is None:
-            inverse = equations.inverse[np.ix_(tested, tested)].transpose(2, 0, 1)
-            scaled = inverse / np.outer(*[design.scales] * 2)
-            f = _wald(estimate, scaled * deviation[0, :, None, None] ** 2, se)
-        else:  # Hotelling's T^2, which it is for balanced visits.
-            robust_df, f_df = f_df, np.where(f_df > len(tested), f_df - len(tested) + 1, np.nan)
-            f = _wald(estimate, np.einsum("ige,jge->eij", terms, terms), se) * f_df / robust_df
-    partial_r = t / np.sqrt(t**2 + df)
-    return Effects(*np.broadcast_arrays(n, effective, estimate, se, d, partial_r, f, f_df))
+        is_dummy_coded = design.contrast.coding is None
+        testable &= enough[0] & enough[1:] if is_dummy_coded else enough.all(axis=0)
+    return testable
+
+
+def _cluster_scores(solution: Solution) -> tuple[np.ndarray, np.ndarray]:
+    """The (tested, clusters, outcomes) c_g' A_g e_g of `sandwich`, and their df."""
+    residuals, members = solution.residuals(), solution.design.sandwich.members
+    weights, df = zip(*solution.equations.sandwich_weights, strict=True)
+    return np.stack([members @ (column * residuals) for column in weights]), np.stack(df)
+
+
+def _wald_f(estimates: np.ndarray, covariances: np.ndarray, se: np.ndarray) -> np.ndarray:
+    """(outcomes,) b' V^-1 b / k. V is (outcomes, k, k), and takes its diagonal from `se`."""
+    f, known = np.full(se.shape[1], np.nan), np.isfinite(se).all(axis=0)
+    t, errors = (estimates / se).T[known], se.T[known]
+    correlations = covariances[known] / (errors[:, :, None] * errors[:, None])
+    correlations[:, *np.diag_indices(len(se))] = 1 + RIDGE
+    f[known] = np.einsum("ei,ei->e", t, np.linalg.solve(correlations, t[..., None])[..., 0])
+    return f / len(se)
+
+
+def false_discovery_rates(p: np.ndarray) -> np.ndarray:
+    """Benjamini-Hochberg q for one family of (tests,) p values. NaN does not count as a test."""
+    q, tested = np.full(len(p), np.nan), np.isfinite(p)
+    q[tested] = false_discovery_control(p[tested]) if tested.any() else []
+    return q
 
 
 def fit_mean(outcomes: Outcomes, clusters: np.ndarray | None = None) -> Effects:
     """The one-sample t-test of each outcome against zero. Cohen's d is the mean over the SD.
 
-    With (people,) `clusters`, it is the test of their means, and n counts them.
+    With (people,) codes of `clusters`, it tests their means, and n counts the clusters.
     """
     if clusters is not None:
         values = np.where(outcomes.present, outcomes.centred + outcomes.means, np.nan)
@@ -116,49 +162,19 @@ def fit_mean(outcomes: Outcomes, clusters: np.ndarray | None = None) -> Effects:
     df = np.where((n >= MIN_PER_LEVEL) & (squares > 1e-16 * n * outcomes.means**2), n - 1, np.nan)
     d = outcomes.means / np.sqrt(squares / df)
     se, partial_r = np.sqrt(squares / df / n), d / np.sqrt(d**2 + df / n)
-    found = (n, df, outcomes.means, se, d, partial_r, d**2 * n, df)
-    return Effects(*(values[None] for values in found))
+    return Effects(*(row[None] for row in (n, df, outcomes.means, se, d, partial_r, d**2 * n, df)))
 
 
 def influence(design: Design) -> np.ndarray:
-    """(people, tested): each estimate is these weights times the values, where none is missing."""
-    equations = Equations.complete(design)
+    """(people, tested) weights c such that each estimate is c' y, if no value is missing."""
+    equations = NormalEquations.complete(design)
     whitened = np.hstack([equations.influence(column) for column in design.tested])
     return whitened * np.sqrt(design.weights)[:, None] / design.scales
 
 
 def complete_df(design: Design) -> np.ndarray:
-    """(tested,) `Effects.df` of an outcome that everyone has."""
-    people = int(np.count_nonzero(design.weights))
-    excesses = Equations.complete(design).excesses[:, 0]
-    df = effective_df(design.degrees_of_freedom, excesses, people)
+    """(tested,) `Effects.df` of an outcome without missing values."""
+    n = int(np.count_nonzero(design.weights))
+    kurtosis = NormalEquations.complete(design).influence_kurtosis[:, 0]
+    df = effective_df(design.degrees_of_freedom, kurtosis, n)
     return df if design.clusters is None else np.minimum(df, design.sandwich.df)
-
-
-def residuals(design: Design, outcomes: Outcomes) -> np.ndarray:
-    """(people, outcomes), 0 where missing."""
-    return solve(design, outcomes).residuals()
-
-
-def false_discovery_rates(p: np.ndarray) -> np.ndarray:
-    """Benjamini-Hochberg q for (tests,) p values that are corrected together. NaN is no test."""
-    q, tested = np.full(len(p), np.nan), np.isfinite(p)
-    q[tested] = false_discovery_control(p[tested]) if tested.any() else []
-    return q
-
-
-def _robust_terms(solution: Solution) -> tuple[np.ndarray, np.ndarray]:
-    """(tested, clusters, outcomes) terms of the sandwich, and their (tested, outcomes or 1) df."""
-    left, members = solution.residuals(), solution.design.sandwich.members
-    weights, df = zip(*solution.equations.robust, strict=True)
-    return np.stack([members @ (own * left) for own in weights]), np.stack(df)
-
-
-def _wald(estimates: np.ndarray, covariances: np.ndarray, se: np.ndarray) -> np.ndarray:
-    """(outcomes,) b' V^-1 b / k. V is (outcomes, k, k), and takes its diagonal from `se`."""
-    f, known = np.full(se.shape[1], np.nan), np.isfinite(se).all(axis=0)
-    t, errors = (estimates / se).T[known], se.T[known]
-    correlations = covariances[known] / (errors[:, :, None] * errors[:, None])
-    correlations[:, *np.diag_indices(len(se))] = 1 + RIDGE
-    f[known] = np.einsum("ei,ei->e", t, np.linalg.solve(correlations, t[..., None])[..., 0])
-    return f / len(se)

@@ -1,15 +1,18 @@
-"""The scales on which measures are tested, and back."""
+"""The scales on which measures are tested.
+
+Correlations become Fisher's z, rows of shares become centred log-ratios (Aitchison, 1982), and
+positive values in arbitrary units become logarithms relative to the run's level.
+"""
 
 import numpy as np
 
 from bids_app.measures import Measure
 
-# MERGED: The scales on which measures are tested, and back.
-
 # A parcel is shared if each group has it in this share of its people.
-SHARED = 0.9
-_LARGEST_R = np.float32(1 - 1e-7)
-_FEWEST_TO_CENTRE = 4
+_MIN_SHARED = 0.9
+_MAX_R = np.float32(1 - 1e-7)
+_MIN_PARCELS_TO_CENTRE = 4
+_MEDIAN_POLISH_SWEEPS = 4
 
 
 def on_tested_scale(
@@ -20,16 +23,16 @@ def on_tested_scale(
     Log-ratios are centred over the (parcels,) `shared`.
     """
     if measure.scale == "log_ratio":
-        values = _log_ratios(values, measure, shared)
+        values = _centred_log_ratios(values, measure, shared)
     if positions is not None:
-        values = np.take(values, positions, mode="wrap")  # The default mode checks them, slowly.
+        values = np.take(values, positions)
     if measure.scale == "fisher_z":
-        return np.arctanh(np.clip(values, -_LARGEST_R, _LARGEST_R))
+        return np.arctanh(np.clip(values, -_MAX_R, _MAX_R))
     return values
 
 
 def on_stored_scale(matrix: np.ndarray, measure: Measure) -> np.ndarray:
-    """A (parcels, parcels) mean as a correlation again, or as rows of shares."""
+    """Back-transform a (parcels, parcels) mean to correlations, or to rows of shares."""
     if measure.scale == "log_ratio":
         shares = np.exp(matrix)
         return shares / np.maximum(np.nansum(shares, axis=1, keepdims=True), np.finfo(float).tiny)
@@ -42,29 +45,29 @@ def shared_parcels(covered: np.ndarray, groups: np.ndarray) -> np.ndarray:
     `covered` is (people, parcels) shares of each person's runs, and `groups` (people,) codes.
     """
     least = np.min([covered[groups == group].mean(axis=0) for group in np.unique(groups)], axis=0)
-    return (least >= min(SHARED, np.median(least))) & (least > 0)
+    return (least >= min(_MIN_SHARED, np.median(least))) & (least > 0)
 
 
-def _log_ratios(values: np.ndarray, measure: Measure, shared: np.ndarray) -> np.ndarray:
+def _centred_log_ratios(values: np.ndarray, measure: Measure, shared: np.ndarray) -> np.ndarray:
     logs = np.log(np.clip(values, np.finfo(np.float32).tiny, np.inf))
     known = np.isfinite(logs)
     if measure.kind != "matrix":
         return logs - logs[known & shared].mean() if measure.kind == "parcels" else logs
     centre = shared & known.any(axis=1)
-    if centre.sum() < _FEWEST_TO_CENTRE:
+    if centre.sum() < _MIN_PARCELS_TO_CENTRE:
         return np.full_like(logs, np.nan)
     np.fill_diagonal(logs, 0)
     if measure.symmetric:
         logs = logs + logs.T
         logs *= 0.5
-        return _centre_both_ways(logs, centre)
+        return _double_centre(logs, centre)
     return logs - (logs.sum(axis=1, where=centre) / (centre.sum() - centre))[:, None]
 
 
-def _centre_both_ways(logs: np.ndarray, centre: np.ndarray) -> np.ndarray:
+def _double_centre(logs: np.ndarray, centre: np.ndarray) -> np.ndarray:
     """L_ij - a_i - a_j in place of symmetric logs with a zero diagonal: a pair's log-ratio.
 
-    The a_i make each row sum to zero over the n parcels of `centre`, without its own. That takes
+    The a_i make each row sum to zero over the n parcels of `centre`, off the diagonal. That takes
     out the softmax's constants, which grow with noise. It also takes out what missing parcels do
     to the global signal, which is likewise one term for each end of a pair. With S_i the sum of
     row i and A = sum_centre S_i / (2n - 2), a_i = (S_i - A) / (n - 2), or over n outside `centre`.
@@ -76,11 +79,6 @@ def _centre_both_ways(logs: np.ndarray, centre: np.ndarray) -> np.ndarray:
     logs -= effects[:, None]
     logs -= effects
     return logs
-
-
-# MERGED: Positive values in arbitrary units, scaled within each run.
-
-_SWEEPS = 4
 
 
 def relative_logs(values: np.ndarray) -> np.ndarray:
@@ -97,7 +95,7 @@ def relative_logs(values: np.ndarray) -> np.ndarray:
         return logs
     part = logs[np.ix_(runs, parcels)]
     part -= np.nanmedian(part, axis=1, keepdims=True)
-    for _ in range(_SWEEPS):
+    for _ in range(_MEDIAN_POLISH_SWEEPS):
         part -= np.nanmedian(part - np.nanmedian(part, axis=0), axis=1, keepdims=True)
     logs[np.ix_(runs, parcels)] = part
     return logs

@@ -1,4 +1,4 @@
-"""Terms that are made of others: splines, interactions, changes within a person."""
+"""Derived terms of a design: splines, interactions, and within-person terms."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
@@ -19,7 +19,7 @@ MOTION_FLOOR_MM = 0.01
 
 
 def choose_transform(values: np.ndarray, is_motion: bool, residual_df: int) -> Transform:
-    """How mean displacement or age enters a model with `residual_df` while both are linear.
+    """How mean displacement or age enters a model that has `residual_df` with both linear.
 
     Displacement that is negative has been centred or transformed already, and has no logarithm.
     """
@@ -36,7 +36,7 @@ def choose_transforms(
 ) -> dict[str, Transform]:
     """By name, the covariates whose role is "mean_fd" or "age" and that do not stay linear.
 
-    One that has the role of a `tested` column does, as it may be that column under another name.
+    One with the role of a `tested` column stays linear, as it may be that column by another name.
     """
     curved = {"mean_fd", "age"} - {roles.get(name) for name in tested}
     chosen = {
@@ -53,9 +53,9 @@ def covariate_basis(
 ) -> np.ndarray:
     """(people, k) columns for (people,) values, with a row of NaN where a value is NaN.
 
-    A spline is natural and cubic, so it is linear beyond its outer knots. The knots are
-    percentiles of the `training` rows (a mask or positions; by default all), or of their
-    distinct values if ties would make two knots coincide.
+    A spline is a restricted (natural) cubic one, linear beyond its outer knots (Harrell, 2015).
+    The knots are percentiles of the `training` rows (a mask or positions; by default all), or of
+    their distinct values if ties would make two knots coincide.
     """
     if transform == "log":
         return np.log(np.maximum(values, MOTION_FLOOR_MM))[:, None]
@@ -102,26 +102,26 @@ def interaction(first: Term, second: Term) -> Term:
 
 def varies_within(term: Term, persons: np.ndarray) -> bool:
     """Whether any person has two values; `persons` is (rows,) codes."""
-    return _changes(term, persons).shape[1] > 0
+    return _within_person_columns(term, persons).shape[1] > 0
 
 
 def tested_within(term: Term, persons: np.ndarray) -> Term:
-    """Less each person's mean. The estimate is then that of a model with an intercept for each."""
+    """Centre the term within each person, which equals fitting a fixed effect for each."""
     return replace(term, coding=less_cluster_means(term.columns(), persons))
 
 
 def adjusted_within(term: Term, persons: np.ndarray) -> Term:
-    """The same for a covariate. One that nobody changes in stays as it is, and has no effect."""
+    """The same for a covariate. A time-invariant one stays as it is, and has no effect."""
     if not varies_within(term, persons):
         return term
-    return Term(term.name, term.values, coding=_changes(term, persons))
+    return Term(term.name, term.values, coding=_within_person_columns(term, persons))
 
 
 def moderated_change(name: str, columns: np.ndarray, time: Term, persons: np.ndarray) -> Term:
     """The interaction of `time` with each person's mean of (rows, k) `columns`.
 
     The means are centred over people, so the main effect of `time` stays the average change.
-    People without a value stay in the model, and get a change of their own.
+    People without a value stay in the model, by a missing-value indicator.
     """
     means = cluster_means(columns, persons)
     is_missing = np.isnan(means)
@@ -137,7 +137,7 @@ def with_reference(term: Term, reference: int) -> Term:
     return replace(term, values=codes)
 
 
-def _changes(term: Term, persons: np.ndarray) -> np.ndarray:
+def _within_person_columns(term: Term, persons: np.ndarray) -> np.ndarray:
     columns = term.columns()
     changes = less_cluster_means(columns, persons)
     return changes[:, np.abs(changes).max(axis=0) > 1e-9 * np.abs(columns).max(axis=0)]

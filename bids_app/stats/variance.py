@@ -1,138 +1,132 @@
-"""Weights for groups whose data are not equally noisy.
+"""Weighted least squares for groups and sites with unequal residual variances.
 
-Least squares pools the groups' variances. That is harmless for groups of one size, but when the
-smaller group is also the noisier, every standard error is too small at once. So it is when the
-contrast rests on the noisier sites.
+Ordinary least squares pools the groups' variances. That is harmless for groups of one size, but if
+the smaller group is also the noisier, every standard error is too small at once. The same holds if
+the contrast rests on the noisier sites. Variances are estimated from many outcomes together, so
+the weights are nearly free of any one outcome's noise.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.stats import kruskal
 
 from bids_app.stats.design import Design
-from bids_app.stats.equations import Solution, Solver, solve
+from bids_app.stats.least_squares import Outcomes, solve, solve_in_blocks
 from bids_app.stats.leverage import has_heavy_tails
-from bids_app.stats.linear import Effects, effects_of, influence
-from bids_app.stats.outcomes import Outcomes, in_blocks
+from bids_app.stats.linear import influence
 
-MAX_UNDERSTATEMENT = 1.1
-_EVIDENCE = 0.01
-_LEAST_VARIANCE = 0.05
-# A harmonised site's variance is shrunk toward the pooled one, which counts as so many residual
-# degrees of freedom. With fewer outcomes than this, each would largely set its own weights.
-SITE_PRIOR_DF, MIN_POOLED_OUTCOMES = 8, 10
-
-
-def suited_to(outcomes: Outcomes, design: Design, equal_variance: bool = False) -> Design:
-    """The design with the weights that these outcomes need, and knowing of their tails."""
-    return _suited(lambda own: [solve(own, outcomes)], design, equal_variance)
+# Weights are used if pooling would understate an estimate's variance by more than this factor,
+# and a Kruskal-Wallis test of the variances is below this p.
+MAX_UNDERSTATEMENT, _HETEROSCEDASTICITY_P = 1.1, 0.01
+_MIN_RELATIVE_VARIANCE = 0.05
+# Strength of the shrinkage of a harmonised site's variance to the pooled one, as a prior df.
+SITE_PRIOR_DF = 8
+# With fewer outcomes, each would largely set its own weights.
+MIN_POOLED_OUTCOMES = 10
 
 
-def suited_to_table(values: np.ndarray, design: Design, equal_variance: bool = False) -> Design:
-    """The same for many (people, outcomes) `values`, with NaN where one is missing."""
-    return _suited(partial(_solve_blocks, values), design, equal_variance)
-
-
-def fit_suited(values: np.ndarray, design: Design) -> Effects:
-    """The fit of the design that is `suited_to_table`. Mostly, judging the values has made it."""
-    fits: dict[object, list[Effects]] = defaultdict(list)
-
-    def fitting(own: Design) -> Iterator[Solution]:
-        for solution in _solve_blocks(values, own):
-            fits[own.key].append(effects_of(solution))
-            yield solution
-
-    suited = _suited(fitting, design, equal_variance=False)
-    return Effects.join(fits[suited.key] or [*map(effects_of, _solve_blocks(values, suited))])
-
-
-def _solve_blocks(values: np.ndarray, design: Design) -> Iterator[Solution]:
-    solver = Solver()
-    return (solver.solve([design], block)[0] for (block,) in in_blocks([values]))
-
-
-def _suited(
-    solutions: Callable[[Design], Iterable[Solution]], design: Design, equal_variance: bool
+def suited_to(
+    values: Outcomes | np.ndarray, design: Design, equal_variance: bool = False
 ) -> Design:
-    noise, heavy_tails, outcomes = _judge_residuals(design, solutions(design))
-    if design.sites is not None and design.clusters is None and outcomes >= MIN_POOLED_OUTCOMES:
-        design = design.weighted(1 / _site_variances(noise, design.sites))
-        noise, heavy_tails, _ = _judge_residuals(design, solutions(design))
-    if not equal_variance and design.clusters is None:
-        variances = _group_variances(design, noise, outcomes)
+    """Estimate each group's variance, and flag heavy tails. Return the design with both.
+
+    `values` are (people, outcomes). Harmonised sites are always weighted; groups and strata only
+    where pooling their variances would do harm, and never with `equal_variance`. A design with
+    clusters is not weighted, as its errors are robust.
+    """
+    residuals = _summarise_residuals(values, design)
+    n_outcomes = residuals.n_outcomes
+    if design.clusters is None and design.sites is not None and n_outcomes >= MIN_POOLED_OUTCOMES:
+        design = design.weighted(1 / _site_variances(residuals.mean_square, design.sites))
+        residuals = _summarise_residuals(values, design)
+    if design.clusters is None and not equal_variance:
+        variances = _group_variances(design, residuals.mean_square, n_outcomes)
         if (variances != 1).any():
             design = design.weighted(1 / variances)
-            _, heavy_tails, _ = _judge_residuals(design, solutions(design))
-    return replace(design, heavy_tails=heavy_tails)
+            residuals = _summarise_residuals(values, design)
+    return replace(design, heavy_tails=residuals.heavy_tails)
 
 
-def _site_variances(noise: np.ndarray, sites: np.ndarray) -> np.ndarray:
-    """(people,) the residual variance of each person's site over all outcomes, with a mean of 1."""
-    known = np.isfinite(noise)
+@dataclass(frozen=True)
+class _ResidualSummary:
+    """What the residuals of all outcomes show.
+
+    Attributes
+    ----------
+    mean_square : (people,) mean squared standardised residual; NaN for those fitted exactly
+    n_outcomes : how many outcomes have residual variance
+    """
+
+    mean_square: np.ndarray
+    heavy_tails: bool
+    n_outcomes: int
+
+
+def _summarise_residuals(values: Outcomes | np.ndarray, design: Design) -> _ResidualSummary:
+    solutions = (
+        [solve(design, values)] if isinstance(values, Outcomes) else solve_in_blocks(design, values)
+    )
+    (sums, counts), moments = np.zeros((2, len(design.strata))), []
+    for solution in solutions:
+        present, squares = solution.outcomes.present, solution.residuals()
+        np.square(squares, out=squares)
+        squares *= design.weights[:, None]
+        rss = squares.sum(axis=0)
+        n, varying = np.broadcast_to(present.sum(axis=0), rss.shape), rss > 0
+        sums += squares @ np.divide(n, rss, out=np.zeros_like(rss), where=varying)
+        counts += present[:, 0] * varying.sum() if present.shape[1] == 1 else present @ varying
+        moments.append([rss, np.einsum("ie,ie->e", squares, squares), n])
+    leverage = (np.linalg.qr(design.columns)[0] ** 2).sum(axis=1)
+    leverage += 1 / np.bincount(design.strata)[design.strata]
+    expected = (1 - leverage) * counts
+    second, fourth, n = np.hstack(moments)
+    return _ResidualSummary(
+        mean_square=sums / np.where(expected > 1e-3, expected, np.nan),
+        heavy_tails=has_heavy_tails(second, fourth, n),
+        n_outcomes=int((second > 0).sum()),
+    )
+
+
+def _site_variances(mean_square: np.ndarray, sites: np.ndarray) -> np.ndarray:
+    """(people,) the shrunken residual variance of each person's site, scaled to a mean of 1."""
+    known = np.isfinite(mean_square)
     if not known.any():
         return np.ones(len(sites))
     counts = np.bincount(sites, known)
-    sums = np.bincount(sites, np.where(known, noise, 0)) / noise[known].mean()
+    sums = np.bincount(sites, np.where(known, mean_square, 0)) / mean_square[known].mean()
     df = np.maximum(counts - 1, 0)
     variances = ((df * sums / np.maximum(counts, 1) + SITE_PRIOR_DF) / (df + SITE_PRIOR_DF))[sites]
     return variances / variances.mean()
 
 
-def _group_variances(design: Design, noise: np.ndarray, outcomes: int) -> np.ndarray:
-    """(people,) the residual variance of each person's group and stratum, with a mean of 1.
+def _group_variances(design: Design, mean_square: np.ndarray, n_outcomes: int) -> np.ndarray:
+    """(people,) the variance of each person's group times that of their stratum, with mean 1.
 
-    All are 1 unless the groups or the strata clearly differ, and pooling them would understate
-    the variance of an estimate by more than `MAX_UNDERSTATEMENT`. With few `outcomes`, a small
-    stratum counts as average: its own residuals would decide its weight.
+    With few outcomes, a small stratum counts as average, or its residuals would set its weight.
     """
     variances = np.ones(len(design.strata))
-    smallest = 2 if outcomes >= MIN_POOLED_OUTCOMES else SITE_PRIOR_DF
-    for cells, fewest in ((design.groups, 2), (design.strata, smallest)):
-        variances *= _by_cell(design.weighted(1 / variances), noise / variances, cells, fewest)
+    min_stratum = 2 if n_outcomes >= MIN_POOLED_OUTCOMES else SITE_PRIOR_DF
+    for cells, min_size in ((design.groups, 2), (design.strata, min_stratum)):
+        weighted = design.weighted(1 / variances)
+        variances *= _cell_variances(weighted, mean_square / variances, cells, min_size)
     return variances / variances.mean()
 
 
-def _by_cell(design: Design, noise: np.ndarray, cells: np.ndarray, fewest: int) -> np.ndarray:
-    """(people,) relative variances by the codes in `cells`. Under `fewest` people, it is 1."""
-    known, variances = np.isfinite(noise), np.ones(len(cells))
-    measured = [cell for cell in np.unique(cells) if (known & (cells == cell)).sum() >= fewest]
-    if len(measured) < 2:
+def _cell_variances(
+    design: Design, mean_square: np.ndarray, cells: np.ndarray, min_size: int
+) -> np.ndarray:
+    """(people,) relative variances by the codes in `cells`, or all 1 if pooling does no harm."""
+    known, variances = np.isfinite(mean_square), np.ones(len(cells))
+    large = [cell for cell in np.unique(cells) if (known & (cells == cell)).sum() >= min_size]
+    if len(large) < 2:
         return variances
-    by_cell = [noise[known & (cells == cell)] for cell in measured]
-    for cell, levels in zip(measured, by_cell, strict=True):
-        variances[cells == cell] = max(levels.mean() / noise[known].mean(), _LEAST_VARIANCE)
+    samples = [mean_square[known & (cells == cell)] for cell in large]
+    for cell, sample in zip(large, samples, strict=True):
+        relative = sample.mean() / mean_square[known].mean()
+        variances[cells == cell] = max(relative, _MIN_RELATIVE_VARIANCE)
     squares = influence(design).T ** 2 / design.weights
-    understatement = squares @ variances / squares.sum(axis=1)
-    if understatement.max() > MAX_UNDERSTATEMENT and kruskal(*by_cell).pvalue < _EVIDENCE:
+    is_harmful = (squares @ variances / squares.sum(axis=1)).max() > MAX_UNDERSTATEMENT
+    if is_harmful and kruskal(*samples).pvalue < _HETEROSCEDASTICITY_P:
         return variances
     return np.ones(len(cells))
-
-
-def _judge_residuals(design: Design, solutions: Iterable[Solution]) -> tuple[np.ndarray, bool, int]:
-    """Each person's mean squared standardised residual, whether the tails are heavy, and how many
-    outcomes have residuals. The first is NaN for those whom the model fits exactly.
-    """
-    (noise, counts), moments = np.zeros((2, len(design.strata))), []
-    for solution in solutions:
-        outcomes, squares = solution.outcomes, solution.residuals()
-        np.square(squares, out=squares)
-        if (design.weights != 1).any():
-            squares *= design.weights[:, None]
-        totals = np.ones(len(squares)) @ squares
-        people, varying = np.broadcast_to(outcomes.present.sum(axis=0), totals.shape), totals > 0
-        noise += squares @ np.divide(people, totals, out=np.zeros_like(totals), where=varying)
-        if outcomes.present.shape[1] == 1:
-            counts += outcomes.present[:, 0] * varying.sum()
-        else:
-            counts += outcomes.present @ varying.astype(float)
-        moments.append([totals, np.einsum("ie,ie->e", squares, squares), people])
-    leverage = (np.linalg.qr(design.columns)[0] ** 2).sum(axis=1)
-    leverage += 1 / np.bincount(design.strata)[design.strata]
-    expected = (1 - leverage) * counts
-    noise /= np.where(expected > 1e-3, expected, np.nan)
-    second, fourth, sizes = np.hstack(moments)
-    return noise, has_heavy_tails(second, fourth, sizes), int((second > 0).sum())

@@ -1,10 +1,10 @@
-"""How each person was scanned: the one table that the group level and training both check.
+"""Each person's acquisition variables, which the group level and training both check.
 
-Its facts are of two kinds. A *setting*, such as the TR, shifts every measure by an amount that
-can be estimated, so it is adjusted for like a site, and a contrast that it determines is refused.
-An *amount* of data, such as the length of the runs, biases only some measures (see
-`Measure.biased_by`), and `stats.imbalance` tests whether it differs with the contrast. Runs with
-different pass bands or denoising are never pooled at all; see `store.pooling`.
+They are of two kinds. A *setting*, such as the TR, shifts every measure by an amount that can be
+estimated, so it is a covariate like the site, and a contrast that is collinear with it is refused.
+An *amount* of data, such as the scan length, biases only some measures (see `Measure.biased_by`),
+and `stats.imbalance` tests whether the groups differ in it. Runs with different pass bands or
+denoising are never pooled at all; see `store.pooling`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ from bids_app.store.stored import StoredRun
 
 # The name of mean framewise displacement, as a column and as a covariate.
 MOTION = "mean_fd"
-# Each fact's name, and what a sentence calls it.
+# Each variable's name, and what a sentence calls it.
 SETTINGS = {"TR": "the repetition time (TR)", "voxel_size": "the voxel size"}
 AMOUNTS = {
     "length": "the length of the runs",
@@ -25,7 +25,8 @@ AMOUNTS = {
     "coverage": "which parcels are covered",
 }
 TITLES = SETTINGS | AMOUNTS
-# Settings within this ratio are one. Each is a category, unless under so many people share one.
+# Settings within this ratio count as equal. They are categories if there are at least so many
+# people for each, and else a number.
 _SAME_SETTING, _PEOPLE_PER_SETTING = 1.03, 4
 _AXES = ["voxel_x", "voxel_y", "voxel_z"]
 
@@ -33,7 +34,7 @@ People = Mapping[str, Sequence[StoredRun]]
 
 
 def mean_over_runs(runs: Sequence[StoredRun], values: Sequence[float | None]) -> float:
-    """The mean by duration of the values that are known."""
+    """The mean of a value for each run, weighted by duration. None and NaN are skipped."""
     known = [
         (value, run.record.minutes)
         for run, value in zip(runs, values, strict=True)
@@ -66,49 +67,10 @@ def acquisition_table(people: People) -> pd.DataFrame:
 
 
 def varying_settings(people: People) -> list[Variable]:
-    """Those of the `SETTINGS` in which these people differ, as covariates."""
+    """The `SETTINGS` in which these people differ, as covariates."""
     table = acquisition_table(people)
     settings = _as_variable("TR", table[["TR"]]), _as_variable("voxel_size", table[_AXES])
     return [setting for setting in settings if setting]
-
-
-def with_scan_settings(covariates: Sequence[Variable], people: People) -> list[Variable]:
-    """The covariates, and each setting that varies within the categories of every one of them."""
-    chosen = list(covariates)
-    for setting in varying_settings(people):
-        is_nested = (
-            variable.levels and setting.values.groupby(variable.values).nunique().max() == 1
-            for variable in chosen
-        )
-        if not any(is_nested):
-            chosen = [*(variable for variable in chosen if variable.name != setting.name), setting]
-    return chosen
-
-
-def read_amounts(people: People) -> dict[str, np.ndarray]:
-    """The `AMOUNTS`, as `stats.imbalance.find_gaps` takes them."""
-    table = acquisition_table(people)
-    coverage = [np.mean([_covered(run) for run in runs], axis=0) for runs in people.values()]
-    return {
-        "length": np.log(table["length"].to_numpy()),
-        "censoring": np.log(table["censoring"].to_numpy()),
-        "coverage": np.array(coverage),
-    }
-
-
-def voxel_shares(people: People) -> np.ndarray:
-    """(people, parcels) share of each parcel's voxels that was measured; NaN where unknown."""
-    return np.array([np.mean([run.coverage() for run in runs], axis=0) for runs in people.values()])
-
-
-def trial_durations(people: People) -> pd.DataFrame:
-    """(people, conditions) mean duration of the trials in seconds, NaN where there are none."""
-    rows = {}
-    for label, runs in people.items():
-        seconds = [run.record.trial_seconds for run in runs]
-        conditions = dict.fromkeys(name for by_condition in seconds for name in by_condition)
-        rows[label] = {c: mean_over_runs(runs, [s.get(c) for s in seconds]) for c in conditions}
-    return pd.DataFrame(list(rows.values()), index=list(rows), dtype=float)
 
 
 def _as_variable(name: str, table: pd.DataFrame) -> Variable | None:
@@ -133,8 +95,52 @@ def _round_to_common_values(values: pd.Series) -> pd.Series:
     return values.map(lambda value: starts[np.searchsorted(starts, value, "right") - 1], "ignore")
 
 
-def _covered(run: StoredRun) -> np.ndarray:
-    """(parcels,) bool: which parcels have a signal."""
+def with_scan_settings(covariates: Sequence[Variable], people: People) -> list[Variable]:
+    """The covariates, and each setting that is not nested in one of them, such as the site."""
+    chosen = list(covariates)
+    for setting in varying_settings(people):
+        is_nested = (
+            variable.levels and setting.values.groupby(variable.values).nunique().max() == 1
+            for variable in chosen
+        )
+        if not any(is_nested):
+            chosen = [*(variable for variable in chosen if variable.name != setting.name), setting]
+    return chosen
+
+
+def read_amounts(people: People) -> dict[str, np.ndarray]:
+    """The `AMOUNTS`, as `stats.imbalance.find_gaps` takes them."""
+    table = acquisition_table(people)
+    return {
+        "length": np.log(table["length"].to_numpy()),
+        "censoring": np.log(table["censoring"].to_numpy()),
+        "coverage": parcel_coverage(people),
+    }
+
+
+def parcel_coverage(people: People) -> np.ndarray:
+    """(people, parcels) share of each person's runs in which the parcel has a signal."""
+    by_person = [np.mean([_has_signal(run) for run in runs], axis=0) for runs in people.values()]
+    return np.array(by_person)
+
+
+def _has_signal(run: StoredRun) -> np.ndarray:
+    """(parcels,) bool, from the run's first matrix that labels did not shape."""
     matrices = (measure for measure in run.record.measures if measure.kind == "matrix")
     measure = next(measure for measure in matrices if measure.keys and not measure.shaped_by_labels)
     return np.isfinite(run.values(measure.name, measure.keys[0])).any(axis=1)
+
+
+def voxel_shares(people: People) -> np.ndarray:
+    """(people, parcels) share of each parcel's voxels that was measured; NaN where unknown."""
+    return np.array([np.mean([run.coverage() for run in runs], axis=0) for runs in people.values()])
+
+
+def trial_durations(people: People) -> pd.DataFrame:
+    """(people, conditions) mean duration of the trials in seconds, NaN where there are none."""
+    rows = {}
+    for label, runs in people.items():
+        seconds = [run.record.trial_seconds for run in runs]
+        conditions = dict.fromkeys(name for by_condition in seconds for name in by_condition)
+        rows[label] = {c: mean_over_runs(runs, [s.get(c) for s in seconds]) for c in conditions}
+    return pd.DataFrame(list(rows.values()), index=list(rows), dtype=float)

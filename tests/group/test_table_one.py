@@ -7,7 +7,7 @@ import statsmodels.formula.api as smf
 from pytest import approx
 from scipy import stats
 
-from bids_app.group.table_one import compare_independent
+from bids_app.stats.balance import compare_independent
 from bids_app.stats.design import Term
 from tests.cohorts import Study, make_matrices, make_parcels, make_people
 from tests.group.studies import (

@@ -8,7 +8,9 @@ from neuroCombat.neuroCombat import postmean
 
 from bids_app.stats.combat import Combat
 from bids_app.stats.design import Term, build_design
-from bids_app.stats.variance import fit_suited
+from bids_app.stats.least_squares import Outcomes
+from bids_app.stats.linear import fit
+from bids_app.stats.variance import suited_to
 
 
 def study():
@@ -34,16 +36,16 @@ def harmonised(table, values, preserved):
 def test_the_means_removed_are_neurocombats_with_one_variance_for_each_site():
     table, values, preserved = study()
     site = table["site"].to_numpy()
-    fit = neuroCombat(values.T, table, "site", ["group"], ["age"])["estimates"]
-    variance = np.mean(fit["delta_hat"], axis=1, keepdims=True)
+    theirs = neuroCombat(values.T, table, "site", ["group"], ["age"])["estimates"]
+    variance = np.mean(theirs["delta_hat"], axis=1, keepdims=True)
     means = postmean(
-        fit["gamma_hat"],
-        fit["gamma_bar"][:, None],
+        theirs["gamma_hat"],
+        theirs["gamma_bar"][:, None],
         np.bincount(site)[:, None],
         variance,
-        fit["t2"][:, None],
+        theirs["t2"][:, None],
     )
-    truth = values - means[site] * np.sqrt(fit["var.pooled"].T)
+    truth = values - means[site] * np.sqrt(theirs["var.pooled"].T)
     by_site = Term("TR", site // 2, True)
     np.testing.assert_allclose(harmonised(table, values, [*preserved, by_site]), truth, atol=1e-4)
 
@@ -65,5 +67,6 @@ def test_harmonised_small_sites_keep_the_rate_of_false_findings(size, outcomes):
     combat = Combat(site, [group])
     for _ in range(10 if outcomes > 1 else 200):
         values = rng.normal(size=(len(site), outcomes)) * rng.lognormal(0, 0.2, (18, 1))[site]
-        p.append(fit_suited(combat.adjust(values, combat.priors([values])), design).p)
+        adjusted = combat.adjust(values, combat.priors([values]))
+        p.append(fit(suited_to(adjusted, design), Outcomes.of(adjusted)).p)
     assert np.mean(np.array(p) < 0.05) < (0.06 if outcomes > 1 else 0.09)

@@ -4,7 +4,8 @@ import statsmodels.api as sm
 
 from bids_app.errors import InputError
 from bids_app.stats.design import Term, build_design, refuse_one_person_tests
-from bids_app.stats.linear import Outcomes, fit
+from bids_app.stats.least_squares import Outcomes
+from bids_app.stats.linear import fit
 from bids_app.stats.variance import suited_to
 
 

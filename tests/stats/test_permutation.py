@@ -4,12 +4,11 @@ import pytest
 from scipy import stats
 
 from bids_app.stats import permutation
-from bids_app.stats import permutation as freedman_lane
 from bids_app.stats.design import Term, build_design
 from bids_app.stats.edges import Edges
-from bids_app.stats.equations import solve
-from bids_app.stats.linear import Outcomes, fit
-from bids_app.stats.permutation import NullEdges, draw_orders, familywise_p, find_components
+from bids_app.stats.least_squares import Outcomes, solve
+from bids_app.stats.linear import fit
+from bids_app.stats.permutation import NullDistribution, draw_orders, familywise_p, find_components
 
 PEOPLE = 48
 EDGES = Edges(14, directed=True)
@@ -43,10 +42,10 @@ def textbook_largest_component(values, order, weights, threshold, group=GROUP, l
 @pytest.mark.parametrize("weights", [np.ones(PEOPLE), 1.0 + GROUP], ids=["equal", "weighted"])
 def test_null_components_equal_refitting_shuffled_residuals(monkeypatch, weights):
     monkeypatch.setattr(permutation, "EDGE_P", 0.05)
-    monkeypatch.setattr(freedman_lane, "_ROWS_AT_ONCE", 32)
+    monkeypatch.setattr(permutation, "_PERMUTED_ROWS", 32)
     values, orders = noise(), draw_orders(SITE, 40, seed=0)
     design = DESIGN.weighted(weights)
-    null = NullEdges(design, orders)
+    null = NullDistribution(design, orders)
     for start in (0, 100):
         null.add(solve(design, Outcomes.of(values[:, start : start + 100])), start)
     expected = [textbook_largest_component(values, order, weights, 0.05) for order in orders]
@@ -58,7 +57,7 @@ def test_several_levels_share_their_permutations(monkeypatch):
     monkeypatch.setattr(permutation, "EDGE_P", 0.05)
     group, values, orders = np.arange(PEOPLE) // 16, noise(), draw_orders(SITE, 20, seed=0)
     design = build_design(Term("group", group, True), [Term("age", AGE), Term("site", SITE, True)])
-    null = NullEdges(design, orders)
+    null = NullDistribution(design, orders)
     null.add(solve(design, Outcomes.of(values)), 0)
     expected = [
         [textbook_largest_component(values, o, np.ones(PEOPLE), 0.05, group, level) for o in orders]
@@ -81,7 +80,7 @@ def test_a_planted_star_is_the_one_significant_component(missing):
     values[:, star] -= 3 * GROUP[:, None]
     values[np.random.default_rng(2).random(values.shape) < missing / 2] = np.nan
     outcomes = Outcomes.of(values)
-    null = NullEdges(DESIGN, draw_orders(SITE, 200, seed=0))
+    null = NullDistribution(DESIGN, draw_orders(SITE, 200, seed=0))
     null.add(solve(DESIGN, outcomes), 0)
     largest, *others = find_components(EDGES, fit(DESIGN, outcomes), 0, PEOPLE)
     chance = [null.largest_components(EDGES)[0]]
@@ -97,7 +96,7 @@ def test_the_maximum_statistic_equals_refitting_each_permutation(people):
     covariates = [Term("age", x[:, 1]), Term("motion", x[:, 2])]
     design = build_design(Term("group", x[:, 3], True), covariates)
     values, orders = rng.normal(size=(people, 4000)), draw_orders(design.strata, 10, seed=0)
-    null = NullEdges(design, orders)
+    null = NullDistribution(design, orders)
     null.add(solve(design, Outcomes.of(values)), 0)
     left = values - x[:, :3] @ np.linalg.lstsq(x[:, :3], values)[0]
     truth = [fit(design, Outcomes.of(left[np.argsort(order)])).p.min() for order in orders]

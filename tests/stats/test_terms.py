@@ -4,7 +4,6 @@ import pytest
 import statsmodels.formula.api as smf
 from patsy import cr
 
-from bids_app.stats.compare import compare
 from bids_app.stats.design import Term, variance_inflation
 from bids_app.stats.terms import choose_transform, covariate_basis
 
@@ -39,13 +38,3 @@ def test_variance_inflation_is_that_of_least_squares():
     a, b, x = (Term(name, table[name].to_numpy()) for name in table)
     assert variance_inflation(x, [a], [b]) == pytest.approx(without / with_b)
     assert variance_inflation(x, [a], [x]) > 1e6
-
-
-def test_compare_transforms_motion_as_the_group_level_does():
-    table = pd.DataFrame(
-        np.random.default_rng(0).uniform(0.05, 1, (30, 3)), columns=["y", "x", "fd"]
-    )
-    found = compare(table[["y"]], table, "x", ["fd"], roles={"fd": "mean_fd"})
-    assert found["t"].item() == pytest.approx(
-        smf.ols("y ~ x + np.log(fd)", table).fit().tvalues["x"]
-    )

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from bids_app.stats.design import Term, build_design
-from bids_app.stats.linear import Outcomes, fit
+from bids_app.stats.least_squares import Outcomes
+from bids_app.stats.linear import fit
 from bids_app.stats.variance import suited_to
 
 

@@ -10,9 +10,9 @@ from statsmodels.stats import multivariate
 
 from bids_app.stats import terms
 from bids_app.stats.design import Term, build_design
-from bids_app.stats.equations import solve
-from bids_app.stats.linear import Outcomes, fit, fit_mean
-from bids_app.stats.permutation import NullEdges, draw_signs
+from bids_app.stats.least_squares import Outcomes, solve
+from bids_app.stats.linear import fit, fit_mean
+from bids_app.stats.permutation import NullDistribution, draw_signs
 
 
 def families(count, outcomes=3):
@@ -71,7 +71,7 @@ def test_the_f_of_three_visits_is_hotellings():
 def test_the_bootstrap_of_pairs_flips_each_pair():
     design, values = visits(12, 2)
     signs = draw_signs(design.clusters, 50, seed=0)
-    null = NullEdges(design, signs)
+    null = NullDistribution(design, signs)
     null.add(solve(design, Outcomes.of(values)), 0)
     flipped = signs[:, :, None] * (values[1::2] - values[::2])
     truth = stats.ttest_1samp(flipped, 0, axis=1).pvalue.min(axis=1)

@@ -6,7 +6,8 @@ from statsmodels.stats.multitest import multipletests
 
 from bids_app.errors import InputError
 from bids_app.stats.design import Term, build_design
-from bids_app.stats.linear import Outcomes, false_discovery_rates, fit, residuals
+from bids_app.stats.least_squares import Outcomes, solve
+from bids_app.stats.linear import false_discovery_rates, fit
 
 PEOPLE = 60
 
@@ -54,7 +55,7 @@ def test_every_number_equals_statsmodels(table, contrast, missing, weighted):
     table["weight"] = 1 + table["group"] * weighted
     design = design_of(table, contrast).weighted(table["weight"].to_numpy())
     effects = fit(design, Outcomes.of(values))
-    left = residuals(design, Outcomes.of(values))
+    left = solve(design, Outcomes.of(values)).residuals()
     tested = "C(group)" if contrast == "group" else "score"
     for edge, y in enumerate(values.T):
         data = table.assign(y=y).dropna()
