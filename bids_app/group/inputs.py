@@ -9,19 +9,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bids_app.atlases.anatomy import image_overlap
+from bids_app.atlases.anatomy import image_overlap, locate_parcels, without_outdated_networks
 from bids_app.atlases.catalogue import ATLAS_EXTENSIONS, known_atlas, load_atlas, resolve_atlas
-from bids_app.atlases.networks import locate_parcels, without_outdated_networks
 from bids_app.atlases.parcels import Parcels
 from bids_app.atlases.spaces import is_adult_mni
 from bids_app.atlases.volume import VolumeAtlas
 from bids_app.errors import InputError, did_you_mean
+from bids_app.inputs.discovery import own_atlas
 from bids_app.inputs.layout import Dataset
 from bids_app.inputs.listing import Listing
 from bids_app.inputs.people.phenotypes import Phenotypes
 from bids_app.inputs.people.study import load_phenotypes
 from bids_app.inputs.selection import Selection
-from bids_app.inputs.series_atlas import own_atlas
 from bids_app.io.names import Name
 from bids_app.stats.design import MIN_PER_LEVEL
 from bids_app.store.pooling import require_alike
