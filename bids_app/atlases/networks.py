@@ -1,2 +1,0 @@
-from bids_app.atlases.anatomy import locate_parcels as locate_parcels
-from bids_app.atlases.anatomy import without_outdated_networks as without_outdated_networks
