@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from bids_app.features.trials.api import trial_betas
     from bids_app.features.voxels.api import voxel_series
     from bids_app.group.compare import compare
+    from bids_app.group.load import load_cohort
+    from bids_app.group.result import GroupResult, load_group
     from bids_app.group.workflow import run_group
     from bids_app.inputs.given import atlas_parcels, extract
     from bids_app.models.registry import Family, register_family
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 __all__ = [
     "BANDS",
     "Family",
+    "GroupResult",
     "InputError",
     "__version__",
     "analyse",
@@ -41,6 +44,8 @@ __all__ = [
     "find_stored",
     "forecast",
     "import_series",
+    "load_cohort",
+    "load_group",
     "personal_networks",
     "regional_measures",
     "register_family",
@@ -55,6 +60,7 @@ __all__ = [
 _HOMES = {
     "BANDS": "signals.run",
     "Family": "models.registry",
+    "GroupResult": "group.result",
     "analyse": "features.api",
     "atlas_parcels": "inputs.given",
     "compare": "group.compare",
@@ -65,6 +71,8 @@ _HOMES = {
     "find_stored": "store.stored",
     "forecast": "families.boldcast.api",
     "import_series": "tools.series_import",
+    "load_cohort": "group.load",
+    "load_group": "group.result",
     "personal_networks": "families.psnet.api",
     "regional_measures": "features.regional.api",
     "register_family": "models.registry",

@@ -53,7 +53,13 @@ def test_imports_point_down():
 
 def test_only_mbbn_itself_names_its_attention():
     """Other families may have layers of that name, but no string that is the measure's name."""
-    allowed = ("families/mbbn/", "cli/", "features/api.py", "store/migrations.py")
+    allowed = (
+        "families/mbbn/",
+        "cli/",
+        "features/api.py",
+        "store/migrations.py",
+        "store/analysis_json.py",
+    )
     naming = []
     for path in (p for p in ROOT.rglob("*") if p.suffix in (".py", ".html", ".js")):
         name = path.relative_to(ROOT).as_posix()

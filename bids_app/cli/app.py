@@ -68,5 +68,5 @@ def _participant_level(args: argparse.Namespace) -> int:
 
 
 def _group_level(args: argparse.Namespace) -> int:
-    print(bids_app.run_group(**given_options(GroupOptions, args)))
+    print(bids_app.run_group(**given_options(GroupOptions, args)).report)
     return DONE

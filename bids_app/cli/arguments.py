@@ -7,9 +7,7 @@ from dataclasses import MISSING
 from functools import partial
 from typing import Any, NoReturn
 
-from bids_app import options as checks
 from bids_app.errors import did_you_mean
-from bids_app.inputs.options import RunSelection
 from bids_app.options import Check, Declaration, OneOf, Options
 
 
@@ -91,18 +89,3 @@ def _keywords(declared: Declaration) -> dict[str, Any]:
 def _with_hyphens(word: str) -> str:
     flag, equals, value = word.partition("=")
     return flag.replace("_", "-") + equals + value if word.startswith("--") else word
-
-
-# MERGED: the rest of this file goes once every command declares its options.
-existing_file = argument_type(checks.existing_file)
-existing_folder = argument_type(checks.existing_folder)
-
-
-def bounded(kind: Any, least: float, most: float = float("inf")) -> Callable[[str], Any]:
-    convert = argument_type(checks.Number(kind, least, most))
-    convert.__annotations__ = {"return": kind}
-    return convert
-
-
-def selection_of(args: argparse.Namespace) -> Any:
-    return RunSelection(**given_options(RunSelection, args)).selection

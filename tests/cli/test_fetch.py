@@ -137,6 +137,6 @@ def test_mistakes_are_named(server, tmp_path):
 
 def test_schaefer_atlases_are_fetched_by_name(monkeypatch):
     asked = []
-    monkeypatch.setattr("bids_app.cli.fetch.fetch_schaefer", asked.append)
+    monkeypatch.setattr("bids_app.atlases.catalogue.fetch_schaefer", asked.append)
     fetch("schaefer400", "Schaefer100")
     assert asked == ["Schaefer400", "Schaefer100"]
