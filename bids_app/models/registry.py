@@ -110,6 +110,10 @@ def register_family(name: str, family: Family | Part) -> None:
         What `family=` and `compare=` call it, and what its model folders record.
     family : Family, or a subclass of Model
         What the family supplies. Registering a name again replaces its entry.
+
+    Examples
+    --------
+    >>> register_family("my-linear", "my_package.linear:Linear")
     """
     if name in _BUILT_IN:
         raise InputError(f"mbbn has its own family named '{name}'. Choose another name.")

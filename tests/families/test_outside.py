@@ -84,9 +84,7 @@ def test_a_built_in_family_cannot_be_replaced():
 
 def test_shared_code_names_no_family():
     """`portable` is also the shipped model's name, and `published` a word."""
-    names = [
-        name.replace("-", ".?") for name in registry.FAMILIES.keys() - {"portable", "published"}
-    ]
+    names = [name.replace("-", ".?") for name in registry._BUILT_IN - {"portable", "published"}]
     pattern = re.compile(rf"\b({'|'.join(names)}|bold-cast|ps-net)\b|bids_app\.families", re.I)
     # The package's `__init__.py` lists the public functions of single families.
     allowed = ("families/", "models/registry.py", "__init__.py")
