@@ -1,4 +1,7 @@
-"""The options of `import_series`, `export` and `write_composite`."""
+"""The options of `import_series`, `export` and `write_composite`.
+
+Each class's docstring is the summary of its command in `--help`.
+"""
 
 import re
 from collections.abc import Sequence
@@ -30,7 +33,7 @@ def _column_range(value: object) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class ImportOptions(Options):
-    """All that `import_series` takes."""
+    """Make a time-series dataset from a folder of text, .npy, .mat or .ptseries.nii files."""
 
     title = "the series"
 
@@ -99,7 +102,7 @@ class ImportOptions(Options):
 
 @dataclass(frozen=True)
 class ExportOptions(Options):
-    """All that `export` takes."""
+    """Write the matrices of runs or of a group analysis as labelled TSV files."""
 
     title = "the tables"
 
@@ -125,7 +128,7 @@ class ExportOptions(Options):
 
 @dataclass(frozen=True)
 class CompositeOptions(Options):
-    """All that `write_composite` takes."""
+    """Combine several scales into one score and a high or low level, by factor analysis."""
 
     title = "the score"
 
