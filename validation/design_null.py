@@ -22,7 +22,7 @@ from benchmarks.commands import MBBN
 from bids_app.errors import InputError
 from bids_app.group.inputs import gather_inputs
 from bids_app.group.options import GroupOptions
-from bids_app.group.values import read_rows
+from bids_app.group.values import read_tested_values
 from bids_app.group.workflow import plan_analysis
 from bids_app.inputs.layout import Dataset, open_dataset
 from bids_app.inputs.people.study import load_phenotypes
@@ -50,15 +50,15 @@ def prepared(source, atlas, folder, write=None):
 
 
 def remembered_rows(cohort, measure, keys, shared, positions):
-    """`read_rows`, which reads a person's values and puts them on the tested scale only once."""
+    """`read_tested_values`, which reads and transforms a person's values only once."""
     if cohort.within:
-        yield from read_rows(cohort, measure, keys, shared, positions)
+        yield from read_tested_values(cohort, measure, keys, shared, positions)
         return
     known = _ROWS.setdefault((measure.name, *keys, shared.tobytes(), positions.tobytes()), {})
     for label, (run,) in cohort.people.items():
         if run.record_path not in known:
             alone = replace(cohort, people={label: [run]})
-            (known[run.record_path],) = read_rows(alone, measure, keys, shared, positions)
+            (known[run.record_path],) = read_tested_values(alone, measure, keys, shared, positions)
         yield known[run.record_path]
 
 
@@ -127,7 +127,7 @@ def count_study(name, args):
             counts["refused"] += 1
             continue
         testing = replace(options, permutations=args.permutations, random_seed=number)
-        with patch("bids_app.group.measures.read_rows", remembered_rows):
+        with patch("bids_app.group.measures.read_tested_values", remembered_rows):
             analysis = fit_tests(plan, testing, args.folder)
         found = findings(analysis) | further_findings(analysis, inputs.parcels.names)
         counts.update({key: int(value) for key, value in found.items()})

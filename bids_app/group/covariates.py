@@ -20,8 +20,6 @@ from bids_app.store.acquisition import MOTION, SETTINGS
 
 DEFAULT_COVARIATES = (MOTION, "age", "sex", "site")
 SESSION = "session"
-# The session is left out of a model where it would inflate the contrast's variance by more.
-MAX_SESSION_INFLATION = 10
 # A covariate counts as associated with the contrast below this p. A stricter test would let
 # through enough confounding to raise the false positive rate.
 _ASSOCIATION_P = 0.2
@@ -75,9 +73,8 @@ def choose_covariates(
         labels, tested = roster.index[roster["reason"].isna()], None
         if factors:
             labels, tested = labels.intersection(factors[0].values.dropna().index), factors[0].name
-        known = [
-            r for r, v in defaults.items() if 2 * v.values.reindex(labels).count() >= len(labels)
-        ]
+        counts = {role: v.values.reindex(labels).count() for role, v in defaults.items()}
+        known = [role for role, count in counts.items() if 2 * count >= len(labels)]
         adjusted = [defaults[role] for role in known if not table.has_role(tested, role)]
         absent = tuple(role for role in DEFAULT_COVARIATES if role not in known)
     main_effects = [factor.name for factor in factors] if len(factors) == 2 else []
@@ -136,7 +133,7 @@ def _with_session(cohort: Cohort) -> Cohort:
     )
     without = replace(cohort, covariates=others)
     inflation = variance_inflation(*_with_person_intercepts(without), [time, *by_group])
-    if inflation > MAX_SESSION_INFLATION and not is_forced:
+    if inflation > terms.MAX_SESSION_INFLATION and not is_forced:
         return replace(without, confounded_with_session=True)
     return replace(cohort, covariates=(*others, session), moderated_changes=by_group)
 

@@ -8,7 +8,7 @@ import pandas as pd
 from bids_app.group.cohort import Cohort
 from bids_app.io.tables import column_key
 from bids_app.signals.run import BANDS
-from bids_app.stats.accuracy import rate
+from bids_app.stats.accuracy import accuracy_intervals
 from bids_app.stats.design import MIN_PER_LEVEL
 from bids_app.store.acquisition import MOTION, mean_over_runs
 from bids_app.store.group_tables import Tables
@@ -109,7 +109,9 @@ def score_accuracy(cohort: Cohort, metrics: pd.DataFrame, seed: int) -> tuple[Ta
     relatives = (
         None if cohort.clusters is None else cohort.clusters[metrics.index.isin(unseen.index)]
     )
-    rated = rate(truth.to_numpy(), unseen["score"].to_numpy(), seed, relatives=relatives)
+    rated = accuracy_intervals(
+        truth.to_numpy(), unseen["score"].to_numpy(), seed, relatives=relatives
+    )
     table = pd.DataFrame(rated, index=["value", "low", "high"]).T.reset_index(names="metric")
     table = table.assign(n=len(unseen), outside_range=unseen["outside"].sum())
     return Tables(prediction=table), None

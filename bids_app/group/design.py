@@ -31,7 +31,8 @@ from bids_app.stats.design import (
 )
 from bids_app.stats.edgewise import Models
 from bids_app.stats.imbalance import clear_slopes, expected_bias, find_gaps
-from bids_app.stats.linear import Outcomes, complete_df, fit
+from bids_app.stats.least_squares import Outcomes
+from bids_app.stats.linear import complete_df, fit
 from bids_app.stats.permutation import EDGE_P, draw_orders, draw_signs
 from bids_app.store.acquisition import AMOUNTS, MOTION, SETTINGS, trial_durations
 from bids_app.store.analysis import UnadjustedCutoffs

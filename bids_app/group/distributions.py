@@ -16,7 +16,8 @@ from bids_app.inputs.people.phenotypes import Variable
 from bids_app.stats import distributions, terms
 from bids_app.stats.edges import means_over
 from bids_app.stats.edgewise import MatrixResult
-from bids_app.stats.linear import Effects, Outcomes
+from bids_app.stats.least_squares import Outcomes
+from bids_app.stats.linear import Effects
 from bids_app.store.group_tables import Tables
 
 _STRONGEST_VALUES = 3
@@ -89,7 +90,7 @@ class Distributions:
 
     def _by_group(self, key: str, values: np.ndarray, finding: _Finding) -> Tables:
         cohort, rows = self.cohort, []
-        values = distributions.adjusted(values, *self._columns, cohort.person_codes)
+        values = distributions.partial_residuals(values, *self._columns, cohort.person_codes)
         groups, levels = self._groups, cohort.factors[0].levels
         if len(cohort.factors) == 1 and len(levels) > _MAX_LEVELS:
             names = [list(groups)[position] for position in (0, levels.index(finding.level))]
@@ -97,7 +98,7 @@ class Distributions:
         for name, members in groups.items():
             inside = members & np.isfinite(values)
             people = cohort.persons[inside].nunique()
-            summary = distributions.describe(values[inside], people)
+            summary = distributions.summarise(values[inside], people)
             rows.append({**finding._asdict(), "group": name, "n": people, **summary})
         table = pd.DataFrame(rows).drop(columns="level")
         return self.tabulator.keyed(Tables(distributions=table), finding.level, key)

@@ -27,12 +27,12 @@ from bids_app.io.cells import WORKBOOKS, has_key
 from bids_app.io.names import Name
 from bids_app.io.tables import as_table, column_key, find_column, read_sheets, read_text
 from bids_app.io.workbooks import Sheet, report_sheets
+from bids_app.store.group_tables import EXCLUDED
 from bids_app.store.stored import StoredRun
 
 logger = logging.getLogger(__name__)
 
 
-EXCLUDED = "an entry in --exclude"
 # By entity, what a column or a line may call it.
 _ENTITIES = {
     "ses": SESSION_COLUMNS,
@@ -129,13 +129,6 @@ def read_exclusions(path: Path, runs: Sequence[StoredRun]) -> dict[str, str]:
             )
         logger.warning("%s: %d line(s) name no run here, such as %s.", path, len(unmatched), lines)
     return faults
-
-
-def without_detail(reasons: pd.Series) -> pd.Series:
-    """Without what the user wrote about an exclusion, which may name a person."""
-    return reasons.map(
-        lambda why: EXCLUDED if why.startswith(EXCLUDED) else why, na_action="ignore"
-    )
 
 
 def _read_entries(path: Path, people: _RunIndex) -> list[_Exclusion]:

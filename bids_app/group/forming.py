@@ -13,12 +13,7 @@ import pandas as pd
 
 from bids_app.errors import InputError
 from bids_app.group.cohort import LISTED_FIRST, Cohort
-from bids_app.group.covariates import (
-    MAX_SESSION_INFLATION,  # noqa: F401
-    choose_covariates,
-    complete_model,
-    default_covariates,
-)
+from bids_app.group.covariates import choose_covariates, complete_model, default_covariates
 from bids_app.group.factors import between_factors, is_time_varying, within_factors
 from bids_app.group.inputs import GroupInputs
 from bids_app.group.options import Inclusion, Question
@@ -31,10 +26,8 @@ from bids_app.store.stored import StoredRun
 logger = logging.getLogger(__name__)
 
 
-def form_cohorts(
-    inputs: GroupInputs, question: Question, limits: Inclusion
-) -> tuple[tuple[Variable, ...], list[Cohort]]:
-    """The factors, and one cohort per task and session with that session's values.
+def form_cohorts(inputs: GroupInputs, question: Question, limits: Inclusion) -> list[Cohort]:
+    """One cohort for each task and session, with that session's values of the variables.
 
     With `question.within`, the sessions or the tasks form one cohort.
     """
@@ -55,7 +48,7 @@ def form_cohorts(
         visits = roster[[]].assign(participant=roster.index, task=task, session=session)
         candidates = _Candidates(task, session, people, roster, visits, table)
         cohorts.append(_form_cohort(inputs, candidates, [*map(table.like, factors)], question))
-    return factors, cohorts
+    return cohorts
 
 
 @dataclass(frozen=True)
@@ -74,7 +67,7 @@ def _form_within_person(
     inputs: GroupInputs,
     screened: Mapping[tuple[str, str], tuple[People, pd.DataFrame]],
     question: Question,
-) -> tuple[tuple[Variable, ...], list[Cohort]]:
+) -> list[Cohort]:
     """A cohort for each task if sessions are compared, and for each session if tasks are."""
     assert question.within
     people, rosters = dict[str, Sequence[StoredRun]](), []
@@ -92,7 +85,7 @@ def _form_within_person(
         task, session = (str(name), "") if question.within == "session" else ("", str(name))
         candidates = _Candidates(task, session, people, roster.loc[part.index], part, table)
         cohorts.append(_form_cohort(inputs, candidates, factors, question))
-    return factors, cohorts
+    return cohorts
 
 
 def _visit_label(participant: str, task: str, session: str) -> str:
@@ -113,6 +106,7 @@ def _table_by_visit(phenotypes: Phenotypes, visits: pd.DataFrame, within: str) -
 def _form_cohort(
     inputs: GroupInputs, candidates: _Candidates, factors: Sequence[Variable], question: Question
 ) -> Cohort:
+    """Choose the covariates, leave out those who cannot be in the model, and complete it."""
     table, roster, persons = candidates.table, candidates.roster, candidates.visits["participant"]
     conditions = _apply_where(inputs, candidates, question)
     contrast = factors[0] if factors else None

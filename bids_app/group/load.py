@@ -85,6 +85,8 @@ def load_cohort(options: CohortOptions) -> pd.DataFrame:
     -----
     Log-ratios and `gsrcorrelation` refer to the parcels that 90% of the loaded participants have,
     and a run's level of amplitude is estimated from all loaded runs. None of this uses a label.
+    An analysis with a contrast asks for 90% of each group, so where groups differ in coverage its
+    values can differ from these. Sites are not harmonised here.
 
     Examples
     --------

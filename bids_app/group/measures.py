@@ -16,13 +16,14 @@ from bids_app.group.matrices import CohortMatrix, Room, gather
 from bids_app.group.people import PersonColumn
 from bids_app.group.replication import Replication
 from bids_app.group.tables import Tabulator
-from bids_app.group.values import read_rows
+from bids_app.group.values import read_tested_values
 from bids_app.measures import Measure
 from bids_app.signals.run import BANDS
 from bids_app.stats.combat import Combat
 from bids_app.stats.edges import Edges
 from bids_app.stats.edgewise import MatrixResult, Models, analyse_matrices
-from bids_app.stats.linear import Outcomes, fit, fit_mean
+from bids_app.stats.least_squares import Outcomes
+from bids_app.stats.linear import fit, fit_mean
 from bids_app.stats.variance import suited_to
 from bids_app.store.group_tables import Tables
 
@@ -92,14 +93,14 @@ class CohortReader:
         designs = [d for d in (models.contrast, models.with_cuts, models.motion) if d]
         size = max((design.equation_size for design in designs), default=0)
         shape = len(self.cohort.people), len(keys), len(edges)
-        rows = read_rows(self.cohort, measure, keys, self.shared, cells)
+        rows = read_tested_values(self.cohort, measure, keys, self.shared, cells)
         with gather(rows, shape, size, self.buffer) as tables:
             yield dict(zip(keys, map(self._harmonised, tables), strict=True))
 
     def values(self, measure: Measure) -> dict[str, Outcomes]:
         """(people, parcels) or (people, 1) by key, for a measure that is no matrix."""
         positions = self.positions if measure.kind == "parcels" else np.arange(1)
-        rows = read_rows(self.cohort, measure, measure.keys, self.shared, positions)
+        rows = read_tested_values(self.cohort, measure, measure.keys, self.shared, positions)
         by_key = {}
         for key, values in zip(measure.keys, np.stack(list(rows), axis=1), strict=True):
             if self._combat:

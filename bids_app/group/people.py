@@ -13,7 +13,7 @@ from bids_app.measures import Measure
 from bids_app.stats.clusters import membership
 from bids_app.stats.edges import means_by_set, means_over
 from bids_app.stats.edgewise import MatrixResult
-from bids_app.stats.linear import Outcomes
+from bids_app.stats.least_squares import Outcomes
 from bids_app.stats.permutation import familywise_p
 
 # The parts of a column's name, and its (people,) values.

@@ -23,7 +23,8 @@ from bids_app.signals.connectivity import map_correlation
 from bids_app.signals.signature import same_scans
 from bids_app.stats.edges import Edges, means_over
 from bids_app.stats.edgewise import MatrixResult, Models
-from bids_app.stats.linear import Outcomes, fit
+from bids_app.stats.least_squares import Outcomes
+from bids_app.stats.linear import fit
 from bids_app.stats.variance import suited_to
 from bids_app.store.analysis import Analysis
 from bids_app.store.analysis_json import RECORD, read_analysis

@@ -9,7 +9,6 @@ import pandas as pd
 
 from bids_app.atlases.parcels import Parcels
 from bids_app.errors import InputError, did_you_mean
-from bids_app.group.exclusions import read_exclusions, without_detail  # noqa: F401
 from bids_app.inputs.people.phenotypes import Phenotypes
 from bids_app.io.tables import as_numbers, column_key
 

@@ -17,8 +17,8 @@ from bids_app.inputs.people.phenotypes import Variable, cluster_codes
 from bids_app.stats import terms
 from bids_app.stats.balance import Balance, compare_by_model, compare_independent
 from bids_app.store.acquisition import MOTION
+from bids_app.store.group_tables import EVERYONE, GROUP, LEFT_OUT
 
-EVERYONE, GROUP, LEFT_OUT = "everyone", "group: ", "left_out"
 _TITLES = {
     "age": "Age",
     "sex": "Sex",

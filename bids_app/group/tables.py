@@ -18,7 +18,8 @@ from bids_app.stats.design import Design
 from bids_app.stats.edges import count_by_network, significant_by_parcel
 from bids_app.stats.edgewise import MatrixResult
 from bids_app.stats.graphs import graph_measures
-from bids_app.stats.linear import Effects, Outcomes, fit
+from bids_app.stats.least_squares import Outcomes
+from bids_app.stats.linear import Effects, fit
 from bids_app.stats.scales import on_stored_scale
 from bids_app.store.analysis import CohortRecord, file_labels, matrices_name, name_prefix
 from bids_app.store.group_folder import EdgeWriter

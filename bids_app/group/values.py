@@ -16,9 +16,9 @@ from bids_app.group.inputs import TESTED_KINDS
 from bids_app.measures import Measure
 from bids_app.signals.run import BANDS
 from bids_app.stats.scales import on_tested_scale, relative_logs
+from bids_app.store.analysis import WITHOUT_GLOBAL_SIGNAL
 from bids_app.store.stored import StoredRun
 
-WITHOUT_GLOBAL_SIGNAL = "gsrcorrelation"
 _MIN_PARCELS_FOR_GSR = 4
 
 
@@ -192,6 +192,3 @@ def regress_global_signal(correlation: np.ndarray, shared: np.ndarray) -> np.nda
     matrix -= np.outer(r, r)
     matrix *= np.outer(scale, scale)
     return matrix
-
-
-read_rows = read_tested_values

@@ -16,6 +16,7 @@ from bids_app.errors import InputError
 from bids_app.group.cohort import Cohort
 from bids_app.group.cortex import label_vertices
 from bids_app.group.design import contrast_design
+from bids_app.group.exclusions import read_exclusions
 from bids_app.group.fit import FitSettings, fit_cohort
 from bids_app.group.forming import form_cohorts
 from bids_app.group.inputs import GroupInputs, gather_inputs
@@ -23,7 +24,7 @@ from bids_app.group.options import GroupOptions
 from bids_app.group.replication import Discovery, dataset_key
 from bids_app.group.resources import Resources
 from bids_app.group.result import GroupResult
-from bids_app.group.selection import choose_parcels, read_exclusions
+from bids_app.group.selection import choose_parcels
 from bids_app.group.values import cohort_measures
 from bids_app.group.verdict import with_verdicts
 from bids_app.inputs.layout import open_dataset
@@ -105,7 +106,7 @@ def plan_analysis(inputs: GroupInputs, options: GroupOptions) -> AnalysisPlan:
     if options.exclude:
         excluded = read_exclusions(Path(options.exclude), inputs.runs)
         inputs = replace(inputs, faults={**inputs.faults, **excluded})
-    _, cohorts = form_cohorts(inputs, options, options)
+    cohorts = form_cohorts(inputs, options, options)
     why_untestable, parcels = _why_untestable(cohorts), inputs.parcels.only(positions)
     discovery = None
     if options.replicate:

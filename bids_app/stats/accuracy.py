@@ -143,6 +143,3 @@ def _absolute_error(
     truth: np.ndarray, scores: np.ndarray, counts: np.ndarray, strata: list[np.ndarray]
 ) -> np.ndarray:
     return counts @ np.abs(truth - scores) / counts.sum(axis=1)
-
-
-rate = accuracy_intervals

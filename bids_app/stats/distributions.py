@@ -56,6 +56,3 @@ def _harrell_davis_quantile(ordered: np.ndarray, share: float) -> float:
     count = len(ordered)
     masses = betainc((count + 1) * share, (count + 1) * (1 - share), np.linspace(0, 1, count + 1))
     return float(np.diff(masses) @ ordered)
-
-
-adjusted, describe = partial_residuals, summarise

@@ -16,6 +16,8 @@ Transform = Literal["spline", "log", "linear"]
 MIN_SPLINE_DF = 100
 KNOT_PERCENTILES = (5, 35, 65, 95)
 MOTION_FLOOR_MM = 0.01
+# The session is left out of a model where it would inflate the contrast's variance by more.
+MAX_SESSION_INFLATION = 10
 
 
 def choose_transform(values: np.ndarray, is_motion: bool, residual_df: int) -> Transform:

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import pandas as pd
 
-from bids_app.group.forming import MAX_SESSION_INFLATION
 from bids_app.measures import Measure
 from bids_app.references import Methods, Reference, in_text
 from bids_app.reports.page import counted, listed
 from bids_app.stats import graphs, leverage, permutation, terms, variance
+from bids_app.stats.terms import MAX_SESSION_INFLATION
 from bids_app.store.analysis import WITHOUT_GLOBAL_SIGNAL, Analysis, AnalysisSettings, CohortRecord
 
 BELL = Reference(
