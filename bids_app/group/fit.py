@@ -126,12 +126,12 @@ def fit_cohort(
     record = replace(record, sample_sizes=sizes)
     _warn(record, cohort.tested_name)
 
-    beside = fits[correlation] if correlation else None
-    results = [described, *(fit.beside(beside, list(record.levels)) for fit in fits.values())]
+    plain, levels = fits[correlation] if correlation else None, list(record.levels)
+    results = [described, *(fit.with_correlation_d(plain, levels) for fit in fits.values())]
     by_person = Tables()
     if metrics is not None:
-        if beside and main and main is not correlation:
-            results.append(_agreement(fits[main], beside))
+        if plain and main and main is not correlation:
+            results.append(_agreement(fits[main], plain))
         columns = [column for fit in fits.values() for column in fit.people]
         by_person = Tables(people=people_table(cohort, metrics, columns), scans=list_scans(cohort))
     keyed = Tables.concat(results).with_keys(task=cohort.task, session=cohort.session)

@@ -53,7 +53,7 @@ class MeasureFit:
         assert self.edges and other.edges
         return other.edges.as_matrix(values)[self.edges.mask]
 
-    def beside(self, correlation: "MeasureFit | None", levels: Sequence[str]) -> Tables:
+    def with_correlation_d(self, correlation: "MeasureFit | None", levels: Sequence[str]) -> Tables:
         """The tables, in which each of the top edges has its effect on plain `correlation`."""
         if not self.effect_sizes:
             return self.tables

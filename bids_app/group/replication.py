@@ -26,8 +26,8 @@ from bids_app.stats.edgewise import MatrixResult, Models
 from bids_app.stats.least_squares import Outcomes
 from bids_app.stats.linear import fit
 from bids_app.stats.variance import suited_to
-from bids_app.store.analysis import Analysis
-from bids_app.store.analysis_json import RECORD, read_analysis
+from bids_app.store.analysis import RECORD, Analysis
+from bids_app.store.analysis_json import read_analysis
 from bids_app.store.group_folder import EDGES, read_edges
 from bids_app.store.group_tables import Tables
 from bids_app.store.stored import StoredRun

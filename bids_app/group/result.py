@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bids_app.errors import InputError, did_you_mean
+from bids_app.errors import InputError
 from bids_app.group.verdict import with_verdicts
 from bids_app.options import StrPath
-from bids_app.store.analysis import Analysis, AnalysisSettings, Verdict
+from bids_app.store.analysis import Analysis, AnalysisSettings, Verdict, require_among
 from bids_app.store.analysis_json import read_analysis
 from bids_app.store.group_folder import REPORT, read_edges
 from bids_app.store.group_tables import KEYS, STATISTICS, Tables
@@ -159,8 +159,8 @@ class GroupResult:
         """
         comparison = self.analysis.comparison(level, task, session)
         cohort, described = comparison.cohort, comparison.cohort.measure(measure)
-        _require_among("column", column, (*STATISTICS, "p_fwe"))
-        _require_among(f"band of {measure}", band, described.keys)
+        require_among("column", column, (*STATISTICS, "p_fwe"))
+        require_among(f"{described.title} in", band, described.keys)
         if described.kind != "matrix":
             raise InputError(f"{measure} has no edges. Its tests are in the table `parcels`.")
         if reason := cohort.withheld.get(described.name):
@@ -201,11 +201,3 @@ class GroupResult:
         title = escape(f"Group analysis of {self.settings.contrast or 'no contrast'}")
         table = pd.DataFrame(rows).to_html(index=False, max_rows=_MAX_DISPLAYED)
         return f"<p><strong>{title}</strong></p>{table}"
-
-
-def _require_among(what: str, value: str, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise InputError(
-            f"'{value}' is no {what}.{did_you_mean(str(value), choices)} "
-            f"Choose from {list(choices)}."
-        )

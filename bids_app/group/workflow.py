@@ -37,8 +37,8 @@ from bids_app.reports.group.page import redraw_group_page, write_group_report
 from bids_app.reports.participant.methods import participant_methods
 from bids_app.reports.quality.index import update_index
 from bids_app.store import group_folder
-from bids_app.store.analysis import Analysis, AnalysisSettings, ScoringModel
-from bids_app.store.analysis_json import RECORD, read_analysis
+from bids_app.store.analysis import RECORD, Analysis, AnalysisSettings, ScoringModel
+from bids_app.store.analysis_json import read_analysis
 from bids_app.store.derivative import check_output_dir
 from bids_app.store.group_folder import REPORT, EdgeWriter
 from bids_app.store.group_tables import Tables, without_detail

@@ -1,12 +1,12 @@
 """A group analysis as typed data: its settings, cohorts, tables and verdicts.
 
 An `Analysis` has a `CohortRecord` for each task and session. Each tested level of a cohort's
-contrast is a `Comparison`, and has a `Verdict`. `group_folder` writes and reads all this.
+contrast is a `Comparison`, and has a `Verdict`. `analysis_json` stores all this.
 """
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -16,6 +16,7 @@ import pandas as pd
 
 from bids_app.atlases.parcels import Parcels
 from bids_app.errors import InputError, did_you_mean
+from bids_app.io.tables import read_json
 from bids_app.measures import Measure
 from bids_app.references import Methods
 from bids_app.signals.run import BANDS
@@ -26,6 +27,7 @@ Status = Literal["passed", "note", "reservation", "doubt"]
 Outcome = Literal["untested", "no effect", "chance", "doubtful", "reservations", "supported"]
 Statistic = Literal["mean", "cohensd"]
 
+RECORD = "analysis.json"
 # The measure that the group level derives from band correlation.
 WITHOUT_GLOBAL_SIGNAL = "gsrcorrelation"
 _HEADLINES: Mapping[Outcome, str] = {
@@ -68,6 +70,11 @@ class AnalysisSettings:
     permutations: int = 0
     equal_variance: bool = False
     random_seed: int = 0
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> "AnalysisSettings":
+        """An option that an earlier release lacked takes its default."""
+        return cls(**{f.name: content[f.name] for f in fields(cls) if f.name in content})
 
     def name_level(self, level: str) -> str:
         """A code such as 1 means nothing without its column, so it becomes "diagnosis 1"."""
@@ -173,9 +180,8 @@ class CohortRecord:
     def measure(self, name: str) -> Measure:
         """By its name in the tables, or by its title, such as "correlation"."""
         known = {m.title: m for m in self.measures} | {m.name: m for m in self.measures}
-        if name in known:
-            return known[name]
-        raise _not_among("measure", name, [measure.name for measure in self.measures])
+        require_among("measure", name, list(known))
+        return known[name]
 
 
 @dataclass(frozen=True)
@@ -331,6 +337,18 @@ class Analysis:
         level = _choose("level", level, list(cohort.levels))
         return next(c for c in self.comparisons if c.cohort is cohort and c.level == level)
 
+    def file(self, name: str) -> Path:
+        """A path in the folder, unless another analysis has taken this one's place there."""
+        assert self.folder, "This analysis was not written."
+        stored = read_json(self.folder / RECORD)
+        settings = AnalysisSettings.from_json(stored["Settings"])
+        if (settings, stored["InputChecksum"]) != (self.settings, self.input_checksum):
+            raise InputError(
+                f"{self.folder}: this analysis has been replaced by another since it was loaded. "
+                "Load it again, or give each analysis its own analysis_name."
+            )
+        return self.folder / name
+
     def matrices(
         self, prefix: str, measure: Measure, statistic: Statistic
     ) -> dict[str, np.ndarray]:
@@ -338,8 +356,7 @@ class Analysis:
 
         `prefix` is a cohort's for everyone's mean, and a level's for Cohen's d.
         """
-        path = self.folder and self.folder / matrices_name(prefix, measure.name, statistic)
-        if path is None or not path.exists():
+        if not (path := self.file(matrices_name(prefix, measure.name, statistic))).exists():
             return {}
         stored = {key: read_values(path, measure, key) for key in measure.keys}
         return {key: matrix for key, matrix in stored.items() if np.isfinite(matrix).any()}
@@ -492,18 +509,19 @@ def file_labels(names: Sequence[str]) -> list[str]:
     return [f"{number}x{label}" for number, label in enumerate(labels, start=1)]
 
 
+def require_among(what: str, wanted: str, choices: Sequence[str]) -> None:
+    if wanted not in choices:
+        raise InputError(
+            f"This analysis has no {what} '{wanted}'.{did_you_mean(str(wanted), choices)} "
+            f"Choose from {list(choices)}."
+        )
+
+
 def _choose(what: str, wanted: object, choices: Sequence[str]) -> str:
     """The `wanted` one, which may be given as a number, or else the only one."""
     choices = list(dict.fromkeys(choices))
     if wanted is None and len(choices) > 1:
         raise InputError(f"This analysis has several {what}s. Give {what}= one of {choices}.")
-    if wanted is not None and str(wanted) not in choices:
-        raise _not_among(what, str(wanted), choices)
-    return choices[0] if wanted is None else str(wanted)
-
-
-def _not_among(what: str, wanted: str, choices: Sequence[str]) -> InputError:
-    return InputError(
-        f"This analysis has no {what} '{wanted}'.{did_you_mean(wanted, choices)} "
-        f"Choose from {list(choices)}."
-    )
+    chosen = choices[0] if wanted is None else str(wanted)
+    require_among(what, chosen, choices)
+    return chosen

@@ -15,6 +15,7 @@ from bids_app.measures import Measure
 from bids_app.references import Methods, Reference
 from bids_app.signals.run import BANDS
 from bids_app.store.analysis import (
+    RECORD,
     Analysis,
     AnalysisSettings,
     BandSpecificity,
@@ -30,7 +31,7 @@ from bids_app.store.group_tables import Tables
 from bids_app.store.record import FORMAT_VERSION, check_format
 from bids_app.version import __version__
 
-RECORD, ATLAS = "analysis.json", "atlas_dseg.tsv"
+ATLAS = "atlas_dseg.tsv"
 # A field's key is its name in CamelCase, but for these.
 _KEYS = {
     "n_people": "People",
@@ -101,9 +102,8 @@ def read_analysis(folder: Path, with_tables: bool = True) -> Analysis:
     try:
         content = _migrated(content, folder)
         cited = tuple(_from_json(Reference, work) for work in content["ParticipantCited"])
-        settings = {f.name for f in fields(AnalysisSettings)} & content["Settings"].keys()
         return Analysis(
-            settings=AnalysisSettings(**{name: content["Settings"][name] for name in settings}),
+            settings=AnalysisSettings.from_json(content["Settings"]),
             parcels=read_written_parcels(folder / ATLAS),
             cohorts=tuple(map(_read_cohort, content["Cohorts"])),
             tables=Tables.read(folder) if with_tables else Tables(),

@@ -31,9 +31,9 @@ from bids_app.io.tables import (
     write_table,
 )
 from bids_app.measures import Measure
-from bids_app.store.analysis import Analysis, matrices_name
+from bids_app.store.analysis import RECORD, Analysis, matrices_name
 from bids_app.store.analysis import file_labels as file_labels
-from bids_app.store.analysis_json import ATLAS, RECORD, write_analysis_record
+from bids_app.store.analysis_json import ATLAS, write_analysis_record
 from bids_app.store.group_tables import EDGE_COLUMNS, KEYS, TEXT_COLUMNS
 from bids_app.store.outputs import read_values, write_matrices
 from bids_app.store.record import with_tuples
@@ -81,17 +81,14 @@ def write_analysis(folder: Path, analysis: Analysis) -> None:
 
 def read_edges(analysis: Analysis, numbers: Sequence[str] | None = None) -> pd.DataFrame:
     """The test of every edge, with categorical text. `numbers` limits the other columns."""
-    assert analysis.folder
-    if not (path := analysis.folder / EDGES).is_file():
+    if not (path := analysis.file(EDGES)).is_file():
         raise InputError(f"{path}: no such file. Run the group level again, which restores it.")
     columns = None if numbers is None else [*KEYS, *_ENDS, *numbers]
-    table = read_written_table(path, usecols=columns, dtype=dict.fromkeys(TEXT_COLUMNS, "category"))
+    table = read_written_table(path, usecols=columns, dtype=dict.fromkeys(TEXT_COLUMNS, str))
     for name in table.columns.intersection(TEXT_COLUMNS):
-        text = table[name].cat.rename_categories(unescape_formula)
         missing = "n/a" if name in _ENDS else ""  # An edge always has ends, whatever their names.
-        table[name] = (
-            text.cat.add_categories(missing).fillna(missing).cat.remove_unused_categories()
-        )
+        text = table[name].fillna(missing).astype("category")
+        table[name] = text.cat.rename_categories(unescape_formula)
     return table.astype({name: float for name in table if name not in TEXT_COLUMNS})
 
 
