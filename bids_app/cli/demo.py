@@ -37,7 +37,7 @@ SYSTEMS |= {name: family.demo for name, family in all_families().items() if fami
 
 
 def add_commands(subparsers: Any) -> None:
-    summary = "run both levels, offline, on a simulated dataset with a planted group difference"
+    summary = "Run both levels, offline, on a simulated dataset with a planted group difference."
     parser = subparsers.add_parser("demo", help=summary, description=summary)
     parser.add_argument(
         "folder",

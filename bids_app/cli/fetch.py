@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 def add_commands(subparsers: argparse._SubParsersAction) -> None:
     parser = subparsers.add_parser(
         "fetch",
-        help="download a Schaefer atlas, a text model, or the ABIDE series",
+        help="Download a Schaefer atlas, a text model, or the ABIDE series.",
         usage="%(prog)s ATLAS [ATLAS ...]\n       %(prog)s OWNER/MODEL\n"
         "       %(prog)s abide [FOLDER] [options]",
         description="Download Schaefer atlases into TemplateFlow's folder ($TEMPLATEFLOW_HOME), "

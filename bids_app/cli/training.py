@@ -22,14 +22,14 @@ def add_commands(subparsers: Any) -> None:
     ):
         parser = subparsers.add_parser(
             name,
-            help=summary,
+            help=f"{summary.capitalize()}.",
             description=f"{summary.capitalize()}, on the output of the participant level. After a "
             "kill, the same command goes on from where it was.",
         )
         parser.add_options(options, without)
         parser.set_defaults(run=run)
 
-    show = subparsers.add_parser("show-model", help="describe a model, its training and its limits")
+    show = subparsers.add_parser("show-model", help="Describe a model and its limits.")
     show.add_argument("model", nargs="?", default=DEFAULT_MODEL, metavar="NAME_OR_DIR")
     show.set_defaults(run=_show_model)
 

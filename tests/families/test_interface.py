@@ -11,10 +11,10 @@ from safetensors.numpy import load_file
 from torch import nn
 
 from bids_app.errors import InputError
-from bids_app.families.boldcast.backbone import Frozen
 from bids_app.measures import Measure, Output
 from bids_app.models import registry
 from bids_app.models.base import Model
+from bids_app.models.frozen import Frozen
 from bids_app.models.inference import Prediction
 from bids_app.models.recipe import Recipe
 from bids_app.references import Methods, Reference

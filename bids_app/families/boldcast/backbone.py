@@ -1,8 +1,4 @@
-"""The frozen GPT-2: its first layers, and its embedding of each sentence about time.
-
-`Frozen` keeps a pretrained backbone inside a model, where training neither changes, copies nor
-saves it.
-"""
+"""The frozen GPT-2: its first layers, and its embedding of each sentence about time."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -91,30 +87,3 @@ def _tiny_network(layers: int) -> Any:
             if weights.ndim == 2:
                 weights.copy_(torch.from_numpy(rng.normal(0, 0.05, weights.shape)))
     return network
-
-
-class Frozen(nn.Module):
-    """Calls `network`, always in evaluation mode. Gradients pass through it to its input.
-
-    It is no submodule, so its weights are in no `state_dict` or optimiser, and all copies of the
-    model share them. A family's constructor loads it from where its settings say.
-    """
-
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self._unregistered = (network.eval().requires_grad_(False),)
-
-    @property
-    def network(self) -> nn.Module:
-        return self._unregistered[0]
-
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self.network(*args, **kwargs)
-
-    def _apply(self, fn: Callable[..., Any], recurse: bool = True) -> "Frozen":
-        """This is how `to` reaches a module's tensors."""
-        self.network._apply(fn, recurse)
-        return self
-
-    def __deepcopy__(self, memo: dict[int, object]) -> "Frozen":
-        return self

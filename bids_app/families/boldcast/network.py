@@ -15,10 +15,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bids_app.families.boldcast.backbone import Backbone, Frozen, time_sentence
+from bids_app.families.boldcast.backbone import Backbone, time_sentence
 from bids_app.families.boldcast.batches import Histories, Windows
 from bids_app.families.boldcast.linear import Autoregression, DLinear, Transitions
 from bids_app.families.boldcast.windows import Timing
+from bids_app.models.frozen import Frozen
 
 #: The settings that weigh the four losses.
 LOSSES = ("match", "independence", "reconstruction", "contrast")
