@@ -19,7 +19,7 @@ _REQUIRED = {
 
 @dataclass(frozen=True)
 class CheckpointOptions(Options):
-    """A checkpoint, and what its weights do not tell: how it was trained and what it predicts."""
+    """Turn a .pth file of the paper's code into a model folder. No code in it is run."""
 
     title = "the checkpoint"
 
