@@ -88,7 +88,7 @@ class CorrectedTests:
     def edges(self) -> dict[str, pd.DataFrame]:
         tests = self.tests
         tables = effects_tables({k: t.by_edge for k, t in tests.items()}, self.level, self.ends)
-        with_cuts = _pooled_fdr({k: t.p_with_cuts[self.level] for k, t in tests.items()})
+        q_adjusted = _pooled_fdr({k: t.p_with_cuts[self.level] for k, t in tests.items()})
         nulls = (t.smallest_by_chance for t in tests.values())
         smallest = [null[self.level] for null in nulls if null is not None]
         for key, table in tables.items():
@@ -99,7 +99,7 @@ class CorrectedTests:
                 table["p_fwe"] = np.where(is_permuted, corrected, np.nan)
             motion = self.results[key].motion
             table["motion_r"] = motion.partial_r[0, table.index] if motion else np.nan
-            table["q_with_cuts"] = with_cuts[key][table.index]
+            table["q_with_cuts"] = q_adjusted[key][table.index]
         return tables
 
     def by_parcel(self) -> dict[str, pd.DataFrame]:
