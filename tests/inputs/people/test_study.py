@@ -128,15 +128,15 @@ def test_a_cohort_takes_contrast_and_covariates_from_its_session(tmp_path):
         )
     inputs = gather_inputs(Dataset(study.dataset), study.output, Selection(), None)
     question = Question(covariates=("age",))
-    _, (first, second) = form_cohorts(inputs, question, Inclusion())
+    (first, second) = form_cohorts(inputs, question, Inclusion())
     assert list(first.contrast.values) == ["Control"] * 8
     assert list(second.contrast.values) == ["Control"] * 4 + ["case"] * 4
     assert list(second.covariates[0].values) == list(range(3, 11))
-    _, by_sex = form_cohorts(
+    by_sex = form_cohorts(
         inputs, Question(contrast="sex", reference="F", covariates="age"), Inclusion()
     )
     assert [list(cohort.contrast.values) for cohort in by_sex] == [list(people["sex"])] * 2
-    _, (pooled,) = form_cohorts(inputs, question, Inclusion(pool_sessions=True))
+    (pooled,) = form_cohorts(inputs, question, Inclusion(pool_sessions=True))
     assert list(pooled.covariates[0].values) == [1.5, 2.5, 3.5, 4.5]
     assert list(pooled.roster["reason"].dropna()) == ["no value for group"] * 4
 
