@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from bids_app.reports.drawings.canvas import FAINT, INK, Canvas
+from bids_app.reports.figure import ReportFigure
 from bids_app.reports.page import BAND_COLOURS
-from bids_app.reports.participant.charts import Axis, line
+from bids_app.reports.plotting.style import FAINT, INK, Grid, JournalFigure, journal_style
 from bids_app.signals.bands import split_bands
 from bids_app.signals.knees import USUAL_KNEES, choose_cutoffs, fit_spectrum
 from bids_app.signals.run import BANDS
@@ -18,9 +18,9 @@ from validation import spectra
 PICTURE = Path(__file__).parents[1] / "docs" / "images" / "spectrum-bands.svg"
 KNEES_HZ, BEND, VOLUMES, SECONDS = (0.04, 0.13), 1.7, 600, 1.0
 SHOWN_SECONDS = 200
-TOP, BOTTOM = 16, 126
 
 
+@journal_style()
 def main():
     def power(frequencies):
         return spectra.bent(frequencies, *KNEES_HZ, BEND)
@@ -28,48 +28,45 @@ def main():
     series = spectra.simulate(np.random.default_rng(0), power, VOLUMES, SECONDS)
     fit = fit_spectrum(spectra.as_run(series, SECONDS))
     cutoffs = choose_cutoffs(fit.knees, USUAL_KNEES)
-    canvas = Canvas(440)
-    draw_spectrum(canvas, fit, cutoffs)
-    draw_bands(
-        canvas, split_bands(series[:, :1], SECONDS, cutoffs)[:, : int(SHOWN_SECONDS / SECONDS), 0]
-    )
-    PICTURE.write_bytes(canvas.finish(BOTTOM + 26).svg)
+    figure = JournalFigure(440)
+    left, right = figure.add_panels(2, Grid((188, 110), 2, gap=18, sides=(34, 12), ends=(15, 26)))
+    plot_spectrum(left, fit, cutoffs)
+    bands = split_bands(series[:, :1], SECONDS, cutoffs)
+    plot_bands(right, bands[:, : int(SHOWN_SECONDS / SECONDS), 0])
+    PICTURE.write_bytes(ReportFigure.render(figure, PICTURE.stem, "").svg)
     print(
         f"Planted knees at {KNEES_HZ} Hz; found {fit.knees.first:.3f} and {fit.knees.second:.3f}."
     )
 
 
-def draw_spectrum(canvas, fit, cutoffs):
+def plot_spectrum(axes, fit, cutoffs):
     shown = np.isfinite(fit.spline)
     hertz, measured, fitted = fit.frequencies[shown], fit.power[shown], fit.spline[shown]
-    x = Axis(hertz[0], hertz[-1], 32, 250, log=True)
-    y = Axis(measured.min() / 1.3, measured.max() * 1.5, BOTTOM, TOP, log=True)
-    borders = x.place(np.array([x.low, *cutoffs, x.high]))
-    for band, left, right in zip(BANDS, borders, borders[1:], strict=False):
-        box = {"x": left, "y": TOP, "width": right - left, "height": BOTTOM - TOP}
-        canvas.add("rect", **box, fill=BAND_COLOURS[band], fill_opacity=0.12)
-        canvas.title((left + right) / 2, TOP - 7, band, right - left)
-    canvas.stroke(line(x, y, hertz, measured), "#8b949e", 0.7)
-    canvas.stroke(line(x, y, hertz, fitted), INK, 1.3)
+    borders, on_top = [hertz[0], *cutoffs, hertz[-1]], axes.get_xaxis_transform()
+    for band, low, high in zip(BANDS, borders, borders[1:], strict=False):
+        axes.axvspan(low, high, color=BAND_COLOURS[band], alpha=0.12, linewidth=0)
+        font = {"color": BAND_COLOURS[band], "weight": "bold", "size": 8}
+        axes.text(np.sqrt(low * high), 1.04, band, ha="center", transform=on_top, **font)
+    axes.loglog(hertz, measured, color="#8b949e", linewidth=0.7, label="measured")
+    axes.loglog(hertz, fitted, color=INK, linewidth=1.3, label="fit")
     for name, knee in (("first knee", fit.knees.first), ("second knee", fit.knees.second)):
-        across, up = float(x.place(knee)), float(y.place(np.interp(knee, hertz, fitted)))
-        canvas.dot((across, up), 3.2, "#d95f02")
-        canvas.text(across + 6, up - 6, name)
-    canvas.legend(40, BOTTOM - 9, {"measured": "#8b949e", "fit": INK}, True)
-    canvas.x_axis(x, BOTTOM, "Frequency (Hz)", 8)
-    canvas.y_axis(y, x.start, "Power", 6)
+        place = knee, np.interp(knee, hertz, fitted)
+        axes.plot(*place, "o", color="#d95f02", mec="white", mew=0.4)
+        axes.annotate(name, place, (5, 4), textcoords="offset points")
+    axes.set(xlim=hertz[[0, -1]], xlabel="Frequency (Hz)", ylabel="Power")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter("{x:g}")
+    axes.minorticks_off()
+    axes.legend(loc="lower left", ncols=2)
 
 
-def draw_bands(canvas, bands):
-    seconds = SECONDS * np.arange(bands.shape[1])
-    x, row, reach = Axis(0, SHOWN_SECONDS, 272, 428), (BOTTOM - TOP) / 3, np.abs(bands).max()
-    canvas.text(
-        (x.start + x.end) / 2, TOP - 7, "One parcel's signal in each band", "middle", fill=FAINT
-    )
-    for number, (band, signal) in enumerate(zip(BANDS, bands, strict=True)):
-        y = Axis(-reach, reach, TOP + row * (number + 1), TOP + row * number)
-        canvas.stroke(line(x, y, seconds, signal), BAND_COLOURS[band], 0.9)
-    canvas.x_axis(x, BOTTOM, "Time (s)")
+def plot_bands(axes, bands):
+    seconds, spacing = SECONDS * np.arange(bands.shape[1]), 2 * np.abs(bands).max()
+    for row, (band, signal) in enumerate(zip(BANDS, bands, strict=True)):
+        axes.plot(seconds, signal - row * spacing, color=BAND_COLOURS[band], linewidth=0.9)
+    axes.set(xlim=(0, SHOWN_SECONDS), yticks=[], xlabel="Time (s)")
+    axes.set_title("One parcel's signal in each band", size=7, color=FAINT, pad=4)
+    axes.spines["left"].set_visible(False)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,5 @@
-"""A volume atlas on the cortical surface fsaverage5, which nilearn ships."""
+"""Projecting a volume atlas onto the cortical surface fsaverage5, which nilearn ships."""
 
-from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
-
-import nibabel as nib
 import numpy as np
 from nibabel.affines import apply_affine
 from scipy import sparse
@@ -35,41 +30,33 @@ _IN_HEMISPHERE = 0.2
 _SAMPLED_VOXELS = 40_000
 
 
-def nilearn_file(*parts: str) -> Path:
-    """A file that nilearn ships, found without importing its plots, which takes seconds."""
-    spec = find_spec("nilearn")
-    assert spec and spec.origin
-    return Path(spec.origin).parent.joinpath(*parts)
-
-
-@cache
-def read_surface(name: str, hemisphere: str) -> list[np.ndarray]:
-    """(vertices, 3) mm and (triangles, 3) vertices of a mesh, or (vertices,) values alone."""
-    path = nilearn_file("datasets", "data", "fsaverage5", f"{name}_{hemisphere}.gii.gz")
-    return [array.data for array in nib.GiftiImage.from_filename(path).darrays]
-
-
 def label_cortex(atlas: VolumeAtlas) -> np.ndarray:
     """(2, vertices): each vertex's parcel, as a number of `atlas.numbers`, or 0.
 
-    The atlas must be in MNI space. A vertex takes the commonest parcel at its own depths and its
-    neighbours'. Parcels that only touch the cortex, as the cerebellum's do, get no vertex.
+    The atlas must be in MNI space. A vertex takes the commonest parcel among samples at seven
+    depths, there and at its neighbours. Parcels that only touch the cortex, as the cerebellum's
+    do, get no vertex.
     """
+    from nilearn import datasets  # Only now, as it is slow to import.
+
+    meshes = datasets.load_fsaverage("fsaverage5")
+    thickness = datasets.load_fsaverage_data("fsaverage5", data_type="thickness").data
     count, to_voxels = len(atlas.ids) + 1, np.linalg.inv(atlas.affine)
     votes, middles = [], []
     for hemisphere in HEMISPHERES:
-        (white, triangles), (pial, _) = (read_surface(n, hemisphere) for n in ("white", "pial"))
-        is_cortex = read_surface("thick", hemisphere)[0] >= _THINNEST_MM
+        pial = meshes["pial"].parts[hemisphere].coordinates
+        mesh = meshes["white_matter"].parts[hemisphere]
+        white, is_cortex = mesh.coordinates, thickness.parts[hemisphere] >= _THINNEST_MM
         places = apply_affine(_TO_MNI152, white + _DEPTHS[:, None, None] * (pial - white))
         voxels = np.rint(apply_affine(to_voxels, places)).astype(int)
         in_view = ((voxels >= 0) & (voxels < atlas.numbers.shape)).all(axis=2) & is_cortex
-        found = (np.nonzero(in_view)[1], atlas.numbers[tuple(voxels[in_view].T)])
-        own = sparse.csr_array((np.ones(in_view.sum()), found), (len(white), count))
-        votes.append((2 * own + _neighbours(triangles) @ own) * is_cortex[:, None])
+        hits = (np.nonzero(in_view)[1], atlas.numbers[tuple(voxels[in_view].T)])
+        samples = sparse.csr_array((np.ones(in_view.sum()), hits), (len(white), count))
+        votes.append((2 * samples + _neighbours(mesh.faces) @ samples) * is_cortex[:, None])
         middles.append(places[len(_DEPTHS) // 2, is_cortex])
     allowed = _cortical_parcels(atlas, middles)
     return np.array(
-        [(v * own).tocsr().argmax(axis=1).ravel() for v, own in zip(votes, allowed, strict=True)]
+        [(v * mask).tocsr().argmax(axis=1).ravel() for v, mask in zip(votes, allowed, strict=True)]
     )
 
 

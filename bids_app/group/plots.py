@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from bids_app.errors import InputError
+from bids_app.group.tables import TOP_EDGES
 from bids_app.store.analysis import Analysis, Comparison
 
 if TYPE_CHECKING:
@@ -60,6 +61,8 @@ class GroupPlots:
         from bids_app.reports.group import panels
 
         comparison = self.analysis.comparison(level, task, session)
+        if not 1 <= count <= TOP_EDGES:
+            raise InputError(f"count must be from 1 to {TOP_EDGES}, but is {count}.")
         parts = _parts(comparison, "top_edges", measure, band)
         return panels.draw_edges(comparison, parts, count, axes)
 

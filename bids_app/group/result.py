@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bids_app.errors import InputError
+from bids_app.group.plots import GroupPlots
 from bids_app.group.verdict import with_verdicts
 from bids_app.options import StrPath
 from bids_app.store.analysis import Analysis, AnalysisSettings, Verdict, require_among
@@ -36,7 +37,7 @@ def load_group(folder: StrPath) -> "GroupResult":
     return GroupResult(with_verdicts(read_analysis(Path(folder))))
 
 
-class GroupResult:
+class GroupResult(GroupPlots):
     """The tests of a group analysis, and whether to believe them.
 
     `run_group` and `load_group` return one. Tables of tests have a row for each test, keyed by

@@ -9,38 +9,12 @@ from typing import TYPE_CHECKING, Self
 
 from PIL import Image
 
-from bids_app.reports.drawings.canvas import PAGE, Drawing
-
 if TYPE_CHECKING:
     import matplotlib.figure
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]")
 _PATH_DATA = re.compile(r'<path d="[^"]*"')
 _PICTURE = re.compile(r'(<image xlink:href="data:image/png;base64,)([^"]*)')
-
-
-@dataclass(frozen=True)
-class Figure:
-    """`file` and `tables`, which hold its numbers, are paths from the page's folder.
-
-    A figure that `is_folded` is shown on request.
-    """
-
-    drawing: Drawing
-    file: str
-    title: str
-    caption: str
-    tables: tuple[str, ...]
-    is_folded: bool = False
-
-    @property
-    def svg(self) -> bytes:
-        return self.drawing.svg
-
-    @property
-    def share(self) -> float:
-        """Of the page's width, so that the letters of all figures are of one size."""
-        return round(self.drawing.width / PAGE, 3)
 
 
 @dataclass(frozen=True)
@@ -73,7 +47,7 @@ class ReportFigure:
         is_folded: bool = False,
     ) -> Self:
         """From a figure of `reports.plotting`. Its file is `figures/<name>.svg`."""
-        from bids_app.reports.plotting.style import PAGE
+        from bids_app.reports.plotting.style import PAGE  # Only now: it imports Matplotlib.
 
         share = round(72 * figure.get_figwidth() / PAGE, 3)
         file = f"figures/{name}.svg"

@@ -9,7 +9,6 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ import numpy as np
 import pandas as pd
 from isal import igzip
 
-from bids_app.atlases.parcels import Parcels, read_written_parcels
+from bids_app.atlases.parcels import Parcels
 from bids_app.errors import InputError
 from bids_app.io.atomic import write_json
 from bids_app.io.folders import files_in, listed_files, locked, publishing
@@ -30,13 +29,10 @@ from bids_app.io.tables import (
     unescape_formula,
     write_table,
 )
-from bids_app.measures import Measure
-from bids_app.store.analysis import RECORD, Analysis, matrices_name
-from bids_app.store.analysis import file_labels as file_labels
+from bids_app.store.analysis import RECORD, Analysis
 from bids_app.store.analysis_json import ATLAS, write_analysis_record
 from bids_app.store.group_tables import EDGE_COLUMNS, KEYS, TEXT_COLUMNS
-from bids_app.store.outputs import read_values, write_matrices
-from bids_app.store.record import with_tuples
+from bids_app.store.outputs import write_matrices
 
 REPORT, EDGES = "report.html", "edges.tsv.gz"
 _PARTS, _HEADER = "parts", "header"
@@ -155,41 +151,3 @@ class EdgeWriter:
 
 def _compress(text: bytes) -> bytes:
     return igzip.compress(text, compresslevel=1, mtime=0)
-
-
-# MERGED: the rest of this file goes once the figures are drawn from `Analysis`.
-CORTEX = "atlas_fsaverage5"
-
-
-@dataclass(frozen=True)
-class StoredAnalysis:
-    folder: Path
-
-    @cached_property
-    def record(self) -> dict[str, Any]:
-        return read_json(self.folder / RECORD)
-
-    def parcels(self) -> Parcels:
-        return read_written_parcels(self.folder / ATLAS)
-
-    def table(self, name: str) -> pd.DataFrame:
-        path, text = self.folder / f"{name}.tsv", TEXT_COLUMNS
-        if not path.exists():
-            return pd.DataFrame(columns=[*KEYS, "test"])
-        table = read_written_table(path, text)
-        table = table.assign(**{c: table[c].fillna("").astype(str) for c in text if c in table})
-        return table if len(table) else table.astype({c: float for c in table if c not in text})
-
-    def matrices(self, prefix: str, measure: Measure, what: Any) -> dict[str, np.ndarray]:
-        path = self.folder / matrices_name(prefix, measure.name, what)
-        stored = {key: read_values(path, measure, key) for key in measure.keys if path.exists()}
-        return {key: matrix for key, matrix in stored.items() if np.isfinite(matrix).any()}
-
-    def add_figure(self, name: str, picture: bytes) -> None:
-        if not (self.folder / "figures" / name).exists():
-            (self.folder / "figures").mkdir(exist_ok=True)
-            (self.folder / "figures" / name).write_bytes(picture)
-
-
-def entry_measures(entry: Mapping[str, Any]) -> list[Measure]:
-    return [with_tuples(Measure, content) for content in entry["Measures"]]

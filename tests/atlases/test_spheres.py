@@ -1,5 +1,7 @@
 """A table of spheres as the atlas."""
 
+from importlib.resources import files
+
 import nibabel as nib
 import numpy as np
 import pytest
@@ -7,7 +9,6 @@ from nilearn.maskers import NiftiSpheresMasker
 
 from bids_app import InputError, atlas_parcels, extract
 from bids_app.atlases.catalogue import load_atlas
-from bids_app.atlases.cortex import nilearn_file
 from bids_app.store.stored import find_stored
 from tests.builders import mbbn, save_image, write_run
 
@@ -136,6 +137,6 @@ def test_the_centroids_of_a_label_table_are_no_spheres(tmp_path, run, name):
     ],
 )
 def test_the_lists_that_nilearn_ships(name, count, networks):
-    atlas = load_atlas(str(nilearn_file("datasets", "data", name)))
+    atlas = load_atlas(str(files("nilearn") / "datasets" / "data" / name))
     assert len(np.unique(atlas.image_geometry.numbers)) == count + 1
     assert networks <= set(atlas.parcels.networks)

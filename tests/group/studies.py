@@ -5,7 +5,7 @@ import pytest
 
 from bids_app.cli.app import main
 from bids_app.group import workflow as group
-from bids_app.reports.group.figures import GroupFigures
+from bids_app.reports.group.figures import AnalysisFigures
 from bids_app.reports.group.findings import summarise_analysis
 from bids_app.reports.group.page import write_group_report
 from bids_app.store.analysis_json import read_analysis
@@ -23,8 +23,9 @@ def no_report(monkeypatch):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr(GroupFigures, "of_cohort", lambda *_: {})
-    monkeypatch.setattr(GroupFigures, "of_measure", lambda *_: {})
+    monkeypatch.setattr(
+        "bids_app.reports.group.page.draw_figures", lambda _: AnalysisFigures({}, {})
+    )
 
 
 def write_report(folder):

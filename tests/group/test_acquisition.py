@@ -8,7 +8,7 @@ import pytest
 
 from bids_app.io.tables import write_table
 from bids_app.measures import Measure
-from bids_app.reports.group.figures import GroupFigures
+from bids_app.reports.group.figures import AnalysisFigures
 from bids_app.store.stored import COVERAGE
 from tests.cohorts import make_people
 from tests.group.studies import PARCELS, build, pair, result, run
@@ -18,8 +18,9 @@ BETAS = Measure("beta", "parcels", ("go",), "beta", "", against_zero=True, featu
 
 @pytest.fixture(autouse=True)
 def no_figures(monkeypatch):
-    monkeypatch.setattr(GroupFigures, "of_cohort", lambda *_: {})
-    monkeypatch.setattr(GroupFigures, "of_measure", lambda *_: {})
+    monkeypatch.setattr(
+        "bids_app.reports.group.page.draw_figures", lambda _: AnalysisFigures({}, {})
+    )
 
 
 def cohort_entry(study):

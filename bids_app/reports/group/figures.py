@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from bids_app.reports.figure import ReportFigure
-from bids_app.reports.group.old_figures import GroupFigures  # noqa: F401
 from bids_app.store.analysis import Analysis, CohortRecord, Comparison
 
 MOST_COHORTS, MOST_COMPARISONS = 3, 3

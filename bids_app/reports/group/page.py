@@ -12,23 +12,21 @@ import pandas as pd
 from bids_app.measures import Measure
 from bids_app.reports.card import name_target
 from bids_app.reports.citation import write_citation
-from bids_app.reports.figure import Figure
+from bids_app.reports.figure import ReportFigure
 from bids_app.reports.group import findings
-from bids_app.reports.group.figures import GroupFigures
+from bids_app.reports.group.figures import AnalysisFigures, draw_figures
 from bids_app.reports.group.findings import CohortFindings, Findings
 from bids_app.reports.group.methods import group_methods
 from bids_app.reports.page import write_page
 from bids_app.stats import agreement, permutation
 from bids_app.stats.edges import significant_by_parcel
 from bids_app.store.analysis import Analysis, CohortRecord, Comparison
-from bids_app.store.group_folder import EDGES, REPORT, StoredAnalysis
+from bids_app.store.group_folder import EDGES, REPORT
 from bids_app.store.group_tables import EVERYONE, GROUP, Tables, without_detail
 
 MAX_LISTED, NEAREST_MISSES = 100, 10
 # More groups than this would not fit across a page, and are left to `table1.tsv`.
 _MAX_GROUP_COLUMNS = 6
-
-FiguresBySlot = Mapping[str, Sequence[Figure]]
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,6 @@ class MeasureSection:
     finding: str
     bands: str
     tables: Tables
-    figures: FiguresBySlot
     edges: Listing | None
     parcels: Listing | None
     networks: Listing | None
@@ -67,6 +64,7 @@ class LevelSection:
     comparison: Comparison
     findings: Findings
     is_drawn: bool
+    figures: Sequence[ReportFigure]
     sections: list[MeasureSection]
 
 
@@ -92,20 +90,27 @@ class CohortSection:
     left_out: dict[Any, int]
     fewer_runs: int
     first_measure: Measure | None
-    figures: FiguresBySlot
+    figures: Mapping[str, Sequence[ReportFigure]]
+    against_zero_figures: Sequence[ReportFigure]
 
 
 def write_group_report(analysis: Analysis) -> None:
     """Write the page, its figures and its methods text into the analysis's folder."""
     assert analysis.folder
-    redraw_group_page(analysis)
+    figures = draw_figures(analysis)
+    for figure in figures:
+        figure.write(analysis.folder)
+    _write_page(analysis, figures)
     write_citation(analysis.folder, group_methods(analysis))
 
 
 def redraw_group_page(analysis: Analysis) -> None:
     """Write the page and no other file."""
+    _write_page(analysis, draw_figures(analysis))
+
+
+def _write_page(analysis: Analysis, figures: AnalysisFigures) -> None:
     assert analysis.folder
-    figures = GroupFigures(StoredAnalysis(analysis.folder))
     people, model = analysis.tables.participants, analysis.model
     target = model and {"Target": model.target, "PositiveLevel": model.positive_level}
     write_page(
@@ -124,14 +129,8 @@ def redraw_group_page(analysis: Analysis) -> None:
     )
 
 
-def _entry(cohort: CohortRecord) -> Any:
-    from bids_app.store.analysis_json import _to_json
-
-    return _to_json(cohort)
-
-
 def _cohort_section(
-    analysis: Analysis, cohort: CohortRecord, figures: GroupFigures
+    analysis: Analysis, cohort: CohortRecord, figures: AnalysisFigures
 ) -> CohortSection:
     opening = CohortFindings(analysis, cohort)
     everyone, roster = opening.against_zero, analysis.tables.participants.dropna(subset="runs")
@@ -147,7 +146,7 @@ def _cohort_section(
         findings=opening,
         levels=levels,
         against_zero=[
-            _measure_section(everyone, measure, finding, "", figures)
+            _measure_section(everyone, measure, finding, "")
             for measure, finding in opening.value_means.items()
         ],
         groups=_group_headings(everyone),
@@ -155,24 +154,22 @@ def _cohort_section(
         left_out=_count_reasons(roster[~roster["included"]]),
         fewer_runs=int((roster["included"] & roster["runs_left_out"].notna()).sum()),
         first_measure=next(iter([*named_first, *cohort.measures]), None),
-        figures=figures.of_cohort(_entry(cohort)) if cohort.n_people else {},
+        figures=figures.of_cohort(cohort),
+        against_zero_figures=figures.of_comparison(everyone),
     )
 
 
-def _level_section(level: Findings, figures: GroupFigures) -> LevelSection:
+def _level_section(level: Findings, figures: AnalysisFigures) -> LevelSection:
     of = level.comparison
     tested = [measure for measure in of.cohort.measures if measure.name in of.smallest_corrected]
     tested.sort(key=lambda measure: (not of.has_effect(measure), measure not in of.leading))
     sections = [
-        _measure_section(of, m, level.in_full(m), findings.describe_bands(of, m), figures)
-        for m in tested
+        _measure_section(of, m, level.in_full(m), findings.describe_bands(of, m)) for m in tested
     ]
-    return LevelSection(of, level, figures.is_drawn(_entry(of.cohort), of.level), sections)
+    return LevelSection(of, level, figures.is_drawn(of), figures.of_comparison(of), sections)
 
 
-def _measure_section(
-    of: Comparison, measure: Measure, finding: str, bands: str, figures: GroupFigures
-) -> MeasureSection:
+def _measure_section(of: Comparison, measure: Measure, finding: str, bands: str) -> MeasureSection:
     tables = of.tables_of(measure)
     return MeasureSection(
         measure,
@@ -180,7 +177,6 @@ def _measure_section(
         finding,
         bands,
         tables,
-        figures.of_measure(_entry(of.cohort), of.level, measure),
         _list_edges(tables, of.alpha),
         _list_tests(tables.parcels, of.alpha, "parcels.tsv"),
         _list_tests(tables.networks, of.alpha, "networks.tsv"),

@@ -137,6 +137,7 @@ def _draw_view(
     facing = facing * _VIEWS[hemisphere, view]
     faces, facing = faces[facing > 0], facing[facing > 0]  # The far side would double the time.
     greys = 0.06 + 0.09 * is_sulcal[faces].mean(axis=1) + 0.16 * (1 - facing) ** 3
+    greys = np.round(40 * greys) / 40  # Few shades keep the file small.
     labels = np.where(np.isin(labels, effects.index), labels, 0)
     corners, ids, origins, borders = _split_at_borders(coordinates[faces], labels[faces])
     vertices = corners.reshape(-1, 3)

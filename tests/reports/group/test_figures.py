@@ -1,21 +1,31 @@
 """The group level's figures, against what was planted."""
 
+import io
+import os
 import re
+import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.colors import same_color, to_hex
+from matplotlib.figure import Figure
+from matplotlib.patches import PathPatch
+from matplotlib.text import Text
+from PIL import Image
 
+from bids_app import InputError
 from bids_app.atlases.anatomy import packaged_atlas
 from bids_app.atlases.catalogue import load_atlas
+from bids_app.group.result import load_group
 from bids_app.measures import Measure
-from bids_app.reports.drawings.canvas import INK
 from bids_app.reports.page import DOWN, UP
 from tests.builders import contents, mbbn, read_tsv, write_tsv
 from tests.cohorts import Study, make_matrices, make_parcels, make_people
-from tests.group.studies import write_report
 
 SIZE = Measure("size", "parcels", ("all",), "size", "How large.", feature="regional")
 MARKUP = ("</text><script>x</script>", "$a^2$ & b", " ]]> ")
@@ -48,7 +58,20 @@ def drawing(analysis, ending):
 
 
 def texts(svg):
-    return [element.text for element in svg.iterfind("{*}text")]
+    return [element.text for element in svg.iterfind(".//{*}text")]
+
+
+def words(figure):
+    return {text.get_text() for text in figure.findobj(Text)}
+
+
+def kinds(analysis):
+    return {path.stem.rpartition("desc-")[2] for path in analysis.glob("figures/*")}
+
+
+def segments(axes, matches):
+    """(segments, 2, 2) of each broken line that matches."""
+    return [line.get_xydata().reshape(-1, 3, 2)[:, :2] for line in axes.lines if matches(line)]
 
 
 @pytest.fixture(scope="module")
@@ -69,64 +92,99 @@ def planted(tmp_path_factory):
 
 
 def test_each_label_leads_to_its_own_node(planted):
-    svg, atlas = (
-        drawing(planted, "pearsoncorrelation_desc-lowedges"),
-        read_tsv(planted / "atlas_dseg.tsv").set_index("name"),
-    )
-    labels = [t for t in svg.iterfind("{*}text") if t.text in atlas.index and t.get("fill") == INK]
-    assert {"Precuneus_L", "Insula_R", "Angular_R"} < {label.text for label in labels}
-    assert {label.text for label in labels} < {
-        "Precuneus_L",
-        "Insula_R",
-        "Angular_R",
-        *atlas.index[:12],
+    result = load_group(planted)
+    figure, atlas = result.plot_edges("correlation", "low"), result.analysis.atlas
+    axes = figure.axes[0]
+    labels = {t.get_text(): t.get_position() for t in axes.texts if t.get_text() in atlas.index}
+    planted_ends = {"Precuneus_L", "Insula_R", "Angular_R"}
+    assert planted_ends < set(labels) < {*planted_ends, *atlas.index[:12]}
+    leaders = np.vstack(segments(axes, lambda line: line.is_dashed()))
+    nodes = {
+        name: leaders[np.linalg.norm(leaders[:, 1] - place, axis=1).argmin(), 0]
+        for name, place in labels.items()
     }
-    leaders = np.vstack([lines(path) for path in svg.iterfind("{*}path[@stroke-dasharray]")])
-    nodes = {}
-    for label in labels:
-        place = [float(label.get(axis)) for axis in "xy"]
-        nodes[label.text] = leaders[np.linalg.norm(leaders[:, 2:] - place, axis=1).argmin(), :2]
     # Seen from above, right is to the right and the front is up.
-    for paper, axis, sign in zip(np.transpose(list(nodes.values())), "xy", (1, -1), strict=True):
-        assert sign * np.corrcoef(paper, atlas.loc[list(nodes), axis])[0, 1] > 0.9999
-    (lower,) = lines(svg.find(f"{{*}}path[@stroke='{DOWN}']"))
-    assert lower == pytest.approx([*nodes["Insula_R"], *nodes["Angular_R"]], abs=0.11)
-    assert "higher in autism than in control" in texts(svg)
-
-
-def lines(path):
-    return np.array(re.findall(r"[\d.]+", path.get("d")), float).reshape(-1, 4)
+    for paper, axis in zip(np.transpose(list(nodes.values())), "xy", strict=True):
+        assert np.corrcoef(paper, atlas.loc[list(nodes), axis])[0, 1] > 0.9999
+    from_above = segments(axes, lambda line: same_color(line.get_color(), DOWN))[0]
+    assert from_above == pytest.approx(np.array([[nodes["Insula_R"], nodes["Angular_R"]]]))
+    assert "higher in autism than in control" in words(figure)
+    assert set(labels) < set(texts(drawing(planted, "desc-edges")))
 
 
 def test_the_planted_hemispheres_are_painted_and_the_thalamus_is_not(planted):
-    svg = drawing(planted, "size_desc-parcels")
-    views = {float(t.get("x")): t.text for t in svg.iterfind("{*}text") if t.text.endswith("al")}
+    figure = load_group(planted).plot_parcels("size")
+    pixels = np.asarray(Image.open(io.BytesIO(figure._repr_png_())), int)[::-1]
+    views = ("left lateral", "left medial", "right medial", "right lateral")
     painted = set()
-    for path in svg.iterfind("{*}path[@stroke='#444']"):
-        left = float(path.get("transform").split()[4])
-        red, _, blue = bytes.fromhex(path.get("fill")[1:])
-        if len(path.get("d")) > 150:  # Not a sliver on the rim.
-            painted.add((views[min(x for x in views if x > left)], "up" if red > blue else "down"))
-    assert painted - {("right lateral", "down")} == {
-        ("left lateral", "up"),
-        ("right medial", "down"),
-    }
-    assert any(re.fullmatch(r"Elsewhere: Thalamus_R \(\d\.\d\d\)", text) for text in texts(svg))
+    for view, axes in zip(views, figure.axes[0].child_axes, strict=True):
+        (left, bottom), (right, top) = axes.bbox.get_points().astype(int)
+        redness = np.subtract(*pixels[bottom + 30 : top, left:right].transpose(2, 0, 1)[[0, 2]])
+        # More than a sliver on the rim.
+        painted |= {(view, sign) for sign in (1, -1) if (sign * redness > 60).mean() > 0.015}
+    assert painted == {("left lateral", 1), ("right medial", -1)}
+    listing = texts(drawing(planted, "desc-parcels"))
+    assert any(re.fullmatch(r"Elsewhere: Thalamus_R \(\d\.\d\d\)", text) for text in listing)
 
 
 def test_the_component_and_the_chords_hold_the_planted_edges(planted):
-    atlas = read_tsv(planted / "atlas_dseg.tsv").set_index("name")
-    svg = drawing(planted, "lowcomponent1")
-    assert {"Precuneus_L", *atlas.index[:12]} <= set(texts(svg))
-    assert svg.find(f"{{*}}path[@stroke='{DOWN}']") is None
+    result = load_group(planted)
+    figure, atlas = result.plot_component("correlation"), result.analysis.atlas
+    assert {"Precuneus_L", *atlas.index[:12]} <= words(figure)
+    assert not segments(figure.axes[0], lambda line: same_color(line.get_color(), DOWN))
     counts = read_tsv(planted / "network_counts.tsv").query("band == 'low'")
     counts = counts[counts["measure"] == "pearsoncorrelation"]
     assert counts[["increases", "decreases"]].sum().tolist() == [12, 1]
     lower = counts.loc[counts["decreases"] > 0, ["source", "target"]].to_numpy().ravel()
     assert set(lower) == set(atlas.loc[["Insula_R", "Angular_R"], "network"])
-    chords = drawing(planted, "pearsoncorrelation_desc-chords")
-    assert len(chords.findall(f"{{*}}path[@fill='{UP}']")) == (counts["increases"] > 0).sum()
-    assert len(chords.findall(f"{{*}}path[@fill='{DOWN}']")) == 1
+    ribbons = result.plot_chords("correlation", "low").findobj(PathPatch)
+    colours = [to_hex(ribbon.get_facecolor()) for ribbon in ribbons]
+    assert (colours.count(UP), colours.count(DOWN)) == ((counts["increases"] > 0).sum(), 1)
+
+
+def test_the_pages_connectome_has_an_element_for_each_edge_at_its_parcels(planted):
+    svg, edges = drawing(planted, "connectome"), load_group(planted).edges
+    edges = edges.query("band == 'low' and q < 0.01")
+    drawn = {
+        (e.get("data-source"), e.get("data-target")): e for e in svg.iterfind(".//*[@class='edge']")
+    }
+    assert set(drawn) == set(zip(edges["source"], edges["target"], strict=True))
+    lower = drawn["Insula_R", "Angular_R"]
+    ends = [svg.find(f".//*[@data-name='{name}']")[1:] for name in ("Insula_R", "Angular_R")]
+    places = [dot.get(c) for view in zip(*ends, strict=True) for dot in view for c in ("cx", "cy")]
+    assert (re.findall(r"[\d.]+", lower.get("d")), lower.get("stroke")) == (places, DOWN)
+
+
+def test_matrices_show_the_stored_values_in_the_callers_axes(planted):
+    result, figure = load_group(planted), Figure()
+    effects, means, pairs = figure.subplots(1, 3)
+    assert result.plot_effects("correlation", "low", axes=effects) is figure
+    order = result.analysis.atlas["network"].sort_values(kind="stable").index
+    expected = result.matrix("correlation", "low", "cohens_d").loc[order, order].to_numpy()
+    assert effects.images[0].get_array().filled(np.nan) == pytest.approx(
+        expected, abs=1e-4, nan_ok=True
+    )
+    result.plot_means("correlation", "high", axes=means)
+    result.plot_networks("correlation", "low", axes=pairs)
+    tests = result.networks.query("band == 'low'")
+    assert np.nanmax(pairs.images[0].get_array()) == tests["cohens_d"].max()
+    assert (means.get_title(), pairs.get_title()) == ("high", "Correlation, low")
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments", "message"),
+    [
+        ("plot_edges", {"measure": "size"}, "no significant edge of size"),
+        ("plot_edges", {"measure": "correlation", "band": "lwo"}, "'lwo'. Choose from .'low'"),
+        ("plot_edges", {"measure": "correlation", "count": 0}, "from 1 to 100"),
+        ("plot_means", {"measure": "size"}, "no mean matrix of size"),
+        ("plot_component", {"measure": "correlation", "component": 9}, "components are .1"),
+        ("plot_spectra", {"axes": Figure().add_subplot()}, "give 3 axes, not 1"),
+    ],
+)
+def test_what_cannot_be_drawn_says_why(planted, method, arguments, message):
+    with pytest.raises(InputError, match=message):
+        getattr(load_group(planted), method)(**arguments)
 
 
 def test_the_groups_distributions_differ_by_the_tests_estimate(planted):
@@ -144,32 +202,46 @@ def test_the_groups_distributions_differ_by_the_tests_estimate(planted):
     assert sizes.to_numpy() == pytest.approx(
         tests.loc[sizes.index, "estimate"].to_numpy(), abs=1e-4
     )
-    assert "Insula_R and Angular_R" in " ".join(
-        texts(drawing(planted, "pearsoncorrelation_desc-distributions"))
-    )
+    assert "Insula_R and Angular_R" in " ".join(texts(drawing(planted, "desc-distributions")))
 
 
-def test_every_file_is_linked_small_without_ids_and_the_same_again(planted):
-    page, before = (planted / "report.html").read_text(), contents(planted / "figures")
+def test_every_file_is_linked_small_and_without_ids(planted):
+    page, files = (planted / "report.html").read_text(), contents(planted / "figures")
     assert "picked for being the strongest" in page
     for caption in re.findall("<figcaption>.*?</figcaption>", page, re.DOTALL):
         file, *tables = re.findall('href="([^"#]+)"', caption)
         assert file.endswith(".svg") and tables
         assert all((planted / link).is_file() for link in (file, *tables))
-    assert {*re.findall('href="figures/([^"]+)"', page)} == set(before)
-    for svg in before.values():
-        assert len(svg) < 200_000
+    assert {*re.findall('href="figures/([^"]+)"', page)} == set(files)
+    for svg in files.values():
+        assert len(svg) < 400_000
         assert not re.search(rb"sub-|73000\d\d", re.sub(rb'base64,[^"]*', b"", svg))
-    write_report(planted)
-    assert contents(planted / "figures") == before
+
+
+def test_another_process_without_home_or_display_draws_the_same_bytes(planted, tmp_path):
+    """Its user has a style of their own, which neither shows nor changes."""
+    copy = shutil.copytree(planted, tmp_path / "copy", ignore=shutil.ignore_patterns("*.svg"))
+    script = """
+import sys, pathlib, matplotlib
+from bids_app.reports.group.page import write_group_report
+from bids_app.store.analysis_json import read_analysis
+matplotlib.use("svg")
+matplotlib.rcParams.update({"font.size": 20, "savefig.bbox": "tight", "text.usetex": True})
+before = dict(matplotlib.rcParams)
+write_group_report(read_analysis(pathlib.Path(sys.argv[1])))
+assert dict(matplotlib.rcParams) == before and not sys.modules["matplotlib.pyplot"].get_fignums()
+"""
+    kept = {k: v for k, v in os.environ.items() if not re.match("XDG_|MPL|.*DISPLAY", k)}
+    home = copy / "report.html"  # No folder can be made below a file.
+    subprocess.run([sys.executable, "-c", script, copy], env=kept | {"HOME": str(home)}, check=True)
+    assert contents(copy / "figures") == contents(planted / "figures")
 
 
 def test_a_null_result_draws_no_brain(tmp_path):
     analysis = analyse(
         plant(tmp_path, make_people(12), make_parcels(), np.zeros(12)), "--alpha", 1e-4
     )
-    kinds = {path.stem.rpartition("desc-")[2] for path in analysis.glob("figures/*")}
-    assert kinds == {"spectra", "mean", "effects"}
+    assert kinds(analysis) == {"spectra", "means", "effects"}
     page = (analysis / "report.html").read_text()
     assert "this may be noise" in page
     # Each site has four people.
@@ -189,13 +261,13 @@ def test_without_coordinates_names_stay_text_and_a_tiny_group_is_not_drawn(tmp_p
     edges[0, 1:3] = 2
     amounts = people["diagnosis"] == MARKUP[1]
     analysis = analyse(plant(tmp_path, people, parcels, amounts, edges, 9 * (np.arange(12) == 0)))
-    svg = drawing(analysis, "level-a2b_stat-pearsoncorrelation_desc-lowedges")
+    svg = drawing(analysis, "level-a2b_desc-edges")
     assert {*MARKUP[:2], " ]]>", "NA", "01", f"higher in {MARKUP[1]} than in control"} <= set(
         texts(svg)
     )
     assert "L" not in texts(svg)
-    assert f"{MARKUP[0]}, all" in texts(drawing(analysis, "level-a2b_stat-size_desc-parcels"))
-    shown = texts(drawing(analysis, "level-a2b_stat-size_desc-distributions"))
+    assert f"{MARKUP[0]} (Size, all)" in texts(drawing(analysis, "level-a2b_desc-parcels"))
+    shown = texts(drawing(analysis, "level-a2b_desc-distributions"))
     assert {"under 5 people: not shown", "n = 10"} <= set(shown)
     rare = read_tsv(analysis / "distributions.tsv").query("group == 'rare'")
     assert len(rare) and rare.loc[:, "mean":].isna().all(axis=None)
@@ -211,5 +283,17 @@ def test_a_score_is_cut_into_bins_and_centroids_are_dots(tmp_path):
     thirds = np.sort(people["age"]).reshape(3, 10).mean(axis=1)
     assert [float(name.split()[-1]) for name in bins["group"]] == pytest.approx(thirds, abs=0.01)
     assert bins["mean"].to_numpy() == pytest.approx(thirds, abs=1)
-    assert {"parcel4", "L", "R"} <= set(texts(drawing(analysis, "size_desc-allparcels")))
+    assert {"parcel4", "L", "R"} <= set(texts(drawing(analysis, "desc-parcels")))
     assert not (analysis / "atlas_fsaverage5.tsv").exists()
+
+
+def test_of_many_levels_the_strongest_three_are_drawn_and_python_draws_any(tmp_path):
+    levels = ["control", *"abcde"]
+    people = make_people(36).assign(diagnosis=np.repeat(levels, 6))
+    amounts = np.repeat([0, 6, 20, 7, 30, 25], 6)
+    analysis = analyse(plant(tmp_path, people, make_parcels(), amounts, sizes=np.arange(12) == 4))
+    drawn = {re.search("level-(.)", path.name)[1] for path in analysis.glob("figures/*level*")}
+    assert drawn == set("bde")
+    assert (analysis / "report.html").read_text().count("Only the strongest comparisons") == 2
+    figure = load_group(analysis).plot_parcels("size", level="a")
+    assert {"parcel4", "Cohen's d (red: higher in a than in control)"} <= words(figure)

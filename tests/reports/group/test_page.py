@@ -44,7 +44,8 @@ def test_the_page_leads_with_the_findings_and_labels_stay_text(analysis, open_pa
     assert not re.search("from <b>x|attended to", page.inner_text("main"))
     assert page.locator("b").count() == 0
     assert page.locator("script").count() == 1
-    assert page.locator("img").count() == len(list(analysis.glob("figures/*.svg"))) >= 10
+    figures = page.locator("figure > img, figure > svg")
+    assert figures.count() == len(list(analysis.glob("figures/*.svg"))) >= 5
 
 
 def test_hostile_names_can_be_searched_for(analysis, open_page):
