@@ -45,11 +45,7 @@ def main(args):
         measures = [m for m in cohort_measures(cohort) if m.name == EXPECTED.name]
         return [replace(m, biased_by=()) for m in measures] if args.always else measures
 
-    # A report's verdict needs some test, and there is none where the only measure is withheld.
-    with (
-        patch.object(networks_null, "networks_alone", expected_alone),
-        patch("validation.group_null.verdict", return_value="analysed"),
-    ):
+    with patch.object(networks_null, "networks_alone", expected_alone):
         networks_null.main(args)
 
 

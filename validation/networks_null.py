@@ -28,7 +28,7 @@ def networks_alone(cohort):
 def with_any(*given):
     """Each measure is corrected by itself, so also count the analyses with a finding in any."""
     found = findings(*given)
-    return found | {"any": any(own for name, own in found.items() if "withheld" not in name)}
+    return found | {"any": any(has for name, has in found.items() if "withheld" not in name)}
 
 
 def main(args):

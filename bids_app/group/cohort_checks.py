@@ -7,8 +7,9 @@ from typing import Any
 from bids_app.inputs.people.names import role_of
 from bids_app.reports.page import capitalised, counted, listed, number, probability
 from bids_app.store.acquisition import MOTION, SETTINGS
-from bids_app.store.analysis import AnalysisSettings, Check, CohortRecord
+from bids_app.store.analysis import AnalysisSettings, CohortRecord
 from bids_app.store.group_tables import EVERYONE, GROUP, LEFT_OUT, Tables
+from bids_app.store.verdict import Check
 
 SMALL_GROUP = 10
 HEAD_MOTION = "Motion"

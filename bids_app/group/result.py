@@ -11,10 +11,11 @@ from bids_app.errors import InputError
 from bids_app.group.plots import GroupPlots
 from bids_app.group.verdict import with_verdicts
 from bids_app.options import StrPath
-from bids_app.store.analysis import Analysis, AnalysisSettings, Verdict, require_among
+from bids_app.store.analysis import Analysis, AnalysisSettings, require_among
 from bids_app.store.analysis_json import read_analysis
 from bids_app.store.group_folder import REPORT, read_edges
 from bids_app.store.group_tables import KEYS, STATISTICS, Tables
+from bids_app.store.verdict import Verdict
 
 _CLUSTER_TEXT = ("measure", "band", "seed", "direction")
 _CLUSTER_NUMBERS = ("voxels", "mass", "p_fwe", "t", "x", "y", "z")
@@ -33,6 +34,13 @@ def load_group(folder: StrPath) -> "GroupResult":
     -------
     GroupResult
         Releases 0.1.0 and 0.2.0 stored no verdict, so theirs is worked out from their tables.
+
+    Examples
+    --------
+    >>> from bids_app import run_group
+    >>> _ = run_group("data", "mbbn", contrast="group", permutations=0, analysis_name="quick")
+    >>> load_group("mbbn/group/quick").verdict.level
+    'patient'
     """
     return GroupResult(with_verdicts(read_analysis(Path(folder))))
 

@@ -15,16 +15,8 @@ from bids_app.measures import Measure
 from bids_app.reports.group.methods import describe_durations
 from bids_app.reports.page import counted, listed, number, probability
 from bids_app.signals.run import BANDS
-from bids_app.store.analysis import (
-    Analysis,
-    BandSpecificity,
-    Check,
-    CohortRecord,
-    Comparison,
-    CorrectedP,
-    Outcome,
-    Verdict,
-)
+from bids_app.store.analysis import Analysis, CohortRecord, Comparison
+from bids_app.store.verdict import BandSpecificity, Check, CorrectedP, Outcome, Verdict
 
 _WEAK_AGREEMENT = 0.1
 _MOTION_LIKE = 0.5

@@ -82,6 +82,13 @@ def run_group(options: GroupOptions) -> GroupResult:
     See Also
     --------
     load_group : Open a stored analysis without its input.
+
+    Examples
+    --------
+    >>> result = run_group("data", "mbbn", contrast="group", permutations=0, analysis_name="quick")
+    >>> significant = result.edges.query("q < 0.05")
+    >>> result.matrix("correlation", "low").shape, result.coordinates.shape
+    ((18, 18), (18, 3))
     """
     dataset, output_dir = open_dataset(Path(options.bids_dir)), Path(options.output_dir)
     check_output_dir(output_dir, dataset)

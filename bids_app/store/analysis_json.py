@@ -1,7 +1,7 @@
 """`analysis.json`: writing an analysis's record, and reading an analysis of any output format."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -18,34 +18,31 @@ from bids_app.store.analysis import (
     RECORD,
     Analysis,
     AnalysisSettings,
-    BandSpecificity,
-    Check,
     CohortRecord,
-    CorrectedP,
     ScoringModel,
     UnadjustedCutoffs,
-    Verdict,
     matrices_name,
 )
 from bids_app.store.group_tables import Tables
-from bids_app.store.record import FORMAT_VERSION, check_format
+from bids_app.store.record import FORMAT_VERSION, check_format, to_json, with_tuples
+from bids_app.store.verdict import BandSpecificity, Check, CorrectedP, Verdict
 from bids_app.version import __version__
 
 ATLAS = "atlas_dseg.tsv"
-# A field's key is its name in CamelCase, but for these.
-_KEYS = {
-    "n_people": "People",
-    "n_visits": "Visits",
-    "n_clusters": "Clusters",
-    "n_in_training": "SeenInTraining",
-    "interactions": "Meanings",
-    "scan_imbalances": "GoesWith",
-    "fixed_cutoffs": "FixedCutOffs",
-    "unadjusted_cutoffs": "UnadjustedCutOffs",
-    "why_untestable": "Obstacle",
-    "why_no_band_differences": "NoBandDifferences",
-    "why_no_spectrum_tests": "NoSpectrumTests",
-    "why_no_accuracy": "NoAccuracy",
+# The stored key of each field of `CohortRecord` that `to_json` would name otherwise.
+_STORED_KEYS = {
+    "NPeople": "People",
+    "NVisits": "Visits",
+    "NClusters": "Clusters",
+    "NInTraining": "SeenInTraining",
+    "Interactions": "Meanings",
+    "ScanImbalances": "GoesWith",
+    "FixedCutoffs": "FixedCutOffs",
+    "UnadjustedCutoffs": "UnadjustedCutOffs",
+    "WhyUntestable": "Obstacle",
+    "WhyNoBandDifferences": "NoBandDifferences",
+    "WhyNoSpectrumTests": "NoSpectrumTests",
+    "WhyNoAccuracy": "NoAccuracy",
 }
 # Format 1 did not describe its measures, and tested both directions of all but correlation.
 _MEASURES_OF_FORMAT_1: Mapping[str, Mapping[str, Any]] = {
@@ -77,12 +74,12 @@ def write_analysis_record(folder: Path, analysis: Analysis) -> None:
         "Settings": asdict(analysis.settings),
         "InputChecksum": analysis.input_checksum,
         "Dataset": analysis.dataset,
-        "Verdicts": [*map(_to_json, analysis.verdicts)],
-        "Cohorts": [*map(_to_json, analysis.cohorts)],
-        "Model": analysis.model and _to_json(analysis.model),
+        "Verdicts": [*map(to_json, analysis.verdicts)],
+        "Cohorts": [*map(_cohort_to_json, analysis.cohorts)],
+        "Model": analysis.model and to_json(analysis.model),
         "ModelChecksum": analysis.model_checksum,
         "ParticipantMethods": analysis.participant_methods.text,
-        "ParticipantCited": [*map(_to_json, analysis.participant_methods.cited)],
+        "ParticipantCited": [*map(to_json, analysis.participant_methods.cited)],
         "UsableColumns": analysis.usable_columns,
         "Files": analysis.files,
     }
@@ -101,14 +98,14 @@ def read_analysis(folder: Path, with_tables: bool = True) -> Analysis:
     check_format(content.get("FormatVersion"), path)
     try:
         content = _migrated(content, folder)
-        cited = tuple(_from_json(Reference, work) for work in content["ParticipantCited"])
+        cited = tuple(with_tuples(Reference, work) for work in content["ParticipantCited"])
         return Analysis(
             settings=AnalysisSettings.from_json(content["Settings"]),
             parcels=read_written_parcels(folder / ATLAS),
             cohorts=tuple(map(_read_cohort, content["Cohorts"])),
             tables=Tables.read(folder) if with_tables else Tables(),
             verdicts=tuple(map(_read_verdict, content["Verdicts"])),
-            model=_from_json(ScoringModel, content["Model"]),
+            model=_optional(ScoringModel, content["Model"]),
             model_checksum=content["ModelChecksum"],
             participant_methods=Methods(content["ParticipantMethods"], cited),
             usable_columns=content["UsableColumns"],
@@ -123,41 +120,34 @@ def read_analysis(folder: Path, with_tables: bool = True) -> Analysis:
         ) from None
 
 
-def _read_cohort(content: Json) -> CohortRecord:
-    return _from_json(
-        CohortRecord,
-        content,
-        measures=tuple(_from_json(Measure, measure) for measure in content["Measures"]),
-        unadjusted_cutoffs=_from_json(UnadjustedCutoffs, content.get("UnadjustedCutOffs")),
-        omnibus=_from_json(CorrectedP, content.get("Omnibus")),
-    )
+def _cohort_to_json(cohort: CohortRecord) -> Json:
+    return {_STORED_KEYS.get(key, key): value for key, value in to_json(cohort).items()}
+
+
+def _read_cohort(stored: Json) -> CohortRecord:
+    content = stored | {key: stored[name] for key, name in _STORED_KEYS.items() if name in stored}
+    nested = {
+        "Measures": [with_tuples(Measure, measure) for measure in content["Measures"]],
+        "UnadjustedCutoffs": _optional(UnadjustedCutoffs, content.get("UnadjustedCutoffs")),
+        "Omnibus": _optional(CorrectedP, content.get("Omnibus")),
+    }
+    return with_tuples(CohortRecord, content | nested)
 
 
 def _read_verdict(content: Json) -> Verdict:
     by_measure = content["BandSpecificity"].items()
-    return _from_json(
-        Verdict,
-        content,
-        checks=tuple(_from_json(Check, check) for check in content["Checks"]),
-        strongest=_from_json(CorrectedP, content["Strongest"]),
-        band_specificity={name: _from_json(BandSpecificity, bands) for name, bands in by_measure},
-    )
+    nested = {
+        "Checks": [with_tuples(Check, check) for check in content["Checks"]],
+        "Strongest": _optional(CorrectedP, content["Strongest"]),
+        "BandSpecificity": {
+            name: with_tuples(BandSpecificity, bands) for name, bands in by_measure
+        },
+    }
+    return with_tuples(Verdict, content | nested)
 
 
-def _to_json(record: Any) -> Json:
-    return asdict(record, dict_factory=lambda items: {_key(name): value for name, value in items})
-
-
-def _from_json(kind: Any, content: Json | None, **nested: Any) -> Any:
-    """Unknown keys are passed over, absent ones take their default, and lists become tuples."""
-    if content is None:
-        return None
-    stored = {f.name: content[_key(f.name)] for f in fields(kind) if _key(f.name) in content}
-    return kind(**{k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()} | nested)
-
-
-def _key(name: str) -> str:
-    return _KEYS.get(name) or name.title().replace("_", "")
+def _optional(kind: type, content: Json | None) -> Any:
+    return None if content is None else with_tuples(kind, content)
 
 
 def _migrated(content: Json, folder: Path) -> Json:
@@ -167,7 +157,7 @@ def _migrated(content: Json, folder: Path) -> Json:
         reference = content["Settings"]["reference"]
         cohorts = [_cohort_from_format_1(cohort, reference, folder) for cohort in cohorts]
     cohorts = [{"CovariateVariables": cohort["Covariates"]} | cohort for cohort in cohorts]
-    absent = {"Verdicts": [], "ParticipantCited": [], "ModelChecksum": None, "Dataset": None}
+    absent: Json = {"Verdicts": [], "ParticipantCited": [], "ModelChecksum": None, "Dataset": None}
     return absent | content | {"Cohorts": cohorts}
 
 

@@ -14,8 +14,8 @@ from bids_app.group.cohort_checks import HEAD_MOTION
 from bids_app.group.result import load_group
 from bids_app.group.verdict import judge, with_verdicts
 from bids_app.group.workflow import run_group
-from bids_app.store.analysis import Check, CorrectedP
 from bids_app.store.group_tables import Tables
+from bids_app.store.verdict import Check, CorrectedP
 from tests.cohorts import make_people
 from tests.group.comparisons import with_smallest_q, with_two_measures
 from tests.group.studies import build, no_report, pair  # noqa: F401

@@ -14,7 +14,8 @@ from bids_app.measures import Measure
 from bids_app.reports.group.methods import describe_durations
 from bids_app.reports.page import capitalised, counted, listed, number, probability
 from bids_app.stats.corrected import POWER
-from bids_app.store.analysis import Analysis, Check, CohortRecord, Comparison
+from bids_app.store.analysis import Analysis, CohortRecord, Comparison
+from bids_app.store.verdict import Check
 
 QUANTITIES = {
     "knee1_hz": "first knee",
@@ -131,8 +132,7 @@ class Findings:
     def summary(self) -> list[str]:
         """For the top of the page and the terminal: the effects first, then the rest in brief."""
         of = self.comparison
-        measures = of.measures
-        tested = [m for m in measures if m.name in of.smallest_corrected]
+        tested = [m for m in of.measures if m.name in of.smallest_corrected]
         sentences = [*map(self._briefly, of.with_effect), *self._spectrum(), *summarise_bands(of)]
         if without := [m for m in tested if not of.has_effect(m)]:
             titles = listed([_title_with_n(of, measure) for measure in without], "or")
@@ -141,7 +141,7 @@ class Findings:
                 sentence += f" That does not show that there is none.{self._power(without[0])}"
             sentences.append(sentence)
         untested: dict[str, list[str]] = {}
-        for measure in (m for m in measures if m not in tested):
+        for measure in (m for m in of.measures if m not in tested):
             untested.setdefault(self._why_untested(measure), []).append(measure.title)
         sentences += [
             f"Not tested: {listed(titles)}, as {why}." for why, titles in untested.items()

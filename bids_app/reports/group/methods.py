@@ -185,9 +185,8 @@ def _describe_model(settings: AnalysisSettings, tested: Sequence[CohortRecord]) 
             f"{variance.MAX_UNDERSTATEMENT - 1:.0%}, people were weighted by the inverse of their "
             "group's or stratum's residual variance over edges."
         )
-    if imbalances := list(
-        dict.fromkeys(name for cohort in tested for name in cohort.scan_imbalances)
-    ):
+    imbalances = list(dict.fromkeys(name for cohort in tested for name in cohort.scan_imbalances))
+    if imbalances:
         sentences.append(
             f"As {settings.contrast} went with {listed(imbalances)}, the standard errors of what "
             "this can shift were widened by the bias that it may leave."
