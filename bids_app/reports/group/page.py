@@ -3,7 +3,7 @@
 The templates `group*.html` read the sections below, which pair results with their sentences.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +30,7 @@ _MAX_GROUP_COLUMNS = 6
 
 
 @dataclass(frozen=True)
-class Listing:
+class ListedTests:
     """The strongest significant `rows` of a table, and if that is all of them, the nearest misses.
 
     `shown` of the `significant` among all `tests` are in the rows, and `file` has every one.
@@ -47,16 +47,16 @@ class Listing:
 
 @dataclass(frozen=True)
 class MeasureSection:
-    """A listing is None where the measure has no such test."""
+    """A list of tests is None where the measure has no such test."""
 
     measure: Measure
     has_effect: bool
     finding: str
     bands: str
     tables: Tables
-    edges: Listing | None
-    parcels: Listing | None
-    networks: Listing | None
+    edges: ListedTests | None
+    parcels: ListedTests | None
+    networks: ListedTests | None
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ def redraw_group_page(analysis: Analysis) -> None:
 def _write_page(analysis: Analysis, figures: AnalysisFigures) -> None:
     assert analysis.folder
     people, model = analysis.tables.participants, analysis.model
-    target = model and {"Target": model.target, "PositiveLevel": model.positive_level}
+    target = {"Target": model.target, "PositiveLevel": model.positive_level} if model else None
     write_page(
         analysis.folder / REPORT,
         "group.html",
@@ -188,7 +188,7 @@ def _group_headings(of: Comparison) -> dict[str, str]:
     columns = [
         name for name in table.columns if name.startswith(GROUP) and table[name].notna().any()
     ]
-    shown: Iterable[str] = columns if len(columns) <= _MAX_GROUP_COLUMNS else ()
+    shown = columns if len(columns) <= _MAX_GROUP_COLUMNS else []
     names = {column: of.settings.name_level(column.removeprefix(GROUP)) for column in shown}
     return {EVERYONE: "Everyone", **names}
 
@@ -197,17 +197,17 @@ def _count_reasons(participants: pd.DataFrame) -> dict[Any, int]:
     return without_detail(participants["reason"]).value_counts().to_dict()
 
 
-def _list_edges(tables: Tables, alpha: float) -> Listing | None:
+def _list_edges(tables: Tables, alpha: float) -> ListedTests | None:
     if tables.top_edges.empty:
         return None
     significant, tests = tables.summary[["significant", "tests"]].sum()
     rows, by_name = _strongest_rows(tables.top_edges, alpha, significant), {}
     if significant > MAX_LISTED:
         by_name = tables.edge_counts.groupby("parcel")["significant"].sum().to_dict()
-    return Listing(rows, min(significant, MAX_LISTED), significant, tests, EDGES, by_name)
+    return ListedTests(rows, min(significant, MAX_LISTED), significant, tests, EDGES, by_name)
 
 
-def _list_tests(tests: pd.DataFrame, alpha: float, file: str) -> Listing | None:
+def _list_tests(tests: pd.DataFrame, alpha: float, file: str) -> ListedTests | None:
     if tests.empty:
         return None
     significant, by_name = tests[tests["q"] < alpha], {}
@@ -217,7 +217,7 @@ def _list_tests(tests: pd.DataFrame, alpha: float, file: str) -> Listing | None:
         counts = significant_by_parcel(significant, alpha)
         by_name = counts.set_index("parcel")["significant"].to_dict()
     rows, count = _strongest_rows(tests, alpha, len(significant)), len(significant)
-    return Listing(rows, min(count, MAX_LISTED), count, len(tests), file, by_name)
+    return ListedTests(rows, min(count, MAX_LISTED), count, len(tests), file, by_name)
 
 
 def _strongest_rows(tests: pd.DataFrame, alpha: float, significant: int) -> list[dict[Any, Any]]:
