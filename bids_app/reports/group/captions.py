@@ -95,10 +95,13 @@ def _edges(comparison: Comparison) -> ReportFigure | None:
     parts, omitted = _choose_parts(comparison, "top_edges", _MOST_ROWS)
     if not parts:
         return None
-    totals = [f"{_significant_edges(comparison, part):,}" for part in parts]
+    totals = [
+        f"{part.measure.title} ({part.key}) has {_significant_edges(comparison, part):,}"
+        for part in parts
+    ]
     caption = (
-        f"Up to {panels.LABELLED_EDGES} in each panel, of {listed(totals)} at "
-        f"q < {comparison.alpha:g}. {_describe_nodes(comparison)}{omitted}"
+        f"Up to {panels.LABELLED_EDGES} of those at q < {comparison.alpha:g}, of which "
+        f"{listed(totals)}. {_describe_nodes(comparison)}{omitted}"
     )
     figure = panels.draw_edges(comparison, parts)
     return _render(comparison, figure, "edges", "The strongest edges", caption, "top_edges.tsv")
@@ -119,8 +122,8 @@ def _connectome(comparison: Comparison) -> ReportFigure | None:
     which = f"The {len(edges)} strongest of the" if total > len(edges) else "All"
     caption = (
         f"{which} {total:,} edges at q < {comparison.alpha:g}. Red is "
-        f"{panels.signs(comparison)[0]}, and blue the opposite. Point at an edge or a parcel to "
-        "see its name."
+        f"{panels.signs(comparison)[0]}, and blue the opposite. Point at an edge for its test, or "
+        "at a parcel for its name and network."
     )
     svg = connectome_svg(title, edges, atlas).encode()
     file = f"figures/{comparison.prefix}desc-connectome.svg"

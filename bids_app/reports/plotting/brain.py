@@ -77,7 +77,7 @@ def plot_connectome(
     -------
     matplotlib.figure.Figure
     """
-    panels, by_network = style.panel_axes(axes, len(edges), _GRID), {}
+    panels, by_network = style.panel_axes(axes, len(edges), _GRID), dict[str, str]()
     for panel, (title, table) in zip(panels, edges.items(), strict=True):
         degrees = node_degrees(table)
         nodes, smallest = parcels.loc[degrees.index], 2.6 if len(degrees) <= MOST_LABELS else 1
@@ -211,7 +211,7 @@ def _draw_nodes(
     width, height = style.blank_canvas(axes)
     style.set_title(axes, title, width, loc="left")
     count = len(nodes) if len(nodes) <= MOST_LABELS else LABELS_OF_MANY
-    labels = [_label(*row, _LABEL_SHARE * width) for row in nodes[:count].iterrows()]
+    labels = [_label(name, row, _LABEL_SHARE * width) for name, row in nodes[:count].iterrows()]
     room = (1 - _SMALL_SHARE - 2 * _LABEL_SHARE) * width
     scale = min(room / _AXIAL_MM[0], height / _AXIAL_MM[1])
     half, middle = scale * _AXIAL_MM[0] / 2, width / 2
@@ -233,7 +233,8 @@ def _draw_nodes(
     for points, size in zip(projections, (1, 0.7, 0.7), strict=False):
         if edges is not None:
             _draw_edges(axes, pd.DataFrame(points, nodes.index), edges, size)
-        dots = axes.scatter(*points[::-1].T, (2 * size * radii[::-1]) ** 2, zorder=4, clip_on=False)
+        across, up = points[::-1].T
+        dots = axes.scatter(across, up, (2 * size * radii[::-1]) ** 2, zorder=4, clip_on=False)
         dots.set(facecolor=colours[::-1], edgecolor=rims[::-1], linewidth=0.4)
     _draw_labels(axes, projections[0][:count], labels, (middle - half, middle + half), height)
 

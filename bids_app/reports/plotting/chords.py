@@ -100,7 +100,7 @@ def _draw_circle(axes: Axes, title: str, counts: pd.DataFrame, colours: Mapping[
         wedge = Wedge((0, 0), radius + 1 + _RIM, start, end, width=_RIM, lw=0, fc=colours[name])
         axes.add_artist(wedge)
     for ribbon in sorted(ribbons, key=lambda ribbon: -ribbon.edges):
-        path = _ribbon_path(*ends[ribbon], radius)
+        path = _ribbon_path(ends[ribbon], radius)
         axes.add_artist(PathPatch(path, facecolor=ribbon.colour, alpha=0.62, linewidth=0))
     angles = np.mean(list(arcs.values()), axis=1)
     return _draw_names(axes, names, angles, radius + _RIM + 1, width)
@@ -130,10 +130,10 @@ def _lay_out(
     return arcs, ends
 
 
-def _ribbon_path(one: tuple[float, float], other: tuple[float, float], radius: float) -> Path:
+def _ribbon_path(arcs: list[tuple[float, float]], radius: float) -> Path:
     """Along both arcs, joined by curves that are the deeper the further apart their ends are."""
-    points, codes = [_point(one[0], radius)], [Path.MOVETO]
-    for (start, end), (across, _) in ((one, other), (other, one)):
+    points, codes = [_point(arcs[0][0], radius)], [Path.MOVETO]
+    for (start, end), (across, _) in (arcs, arcs[::-1]):
         along = np.linspace(start, end, 2 + int(20 * (end - start)))[1:]
         apart = (across - end + np.pi) % (2 * np.pi) - np.pi
         depth = radius * max(0, 1 - 1.1 * np.sqrt(abs(apart)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -53,7 +54,12 @@ def plot_curves(scores: pd.DataFrame, *, axes: Target = None) -> Figure:
     other_colours, curves = cycle(_OTHERS), []
     for method, rows in scores.groupby("method", sort=False):
         colour, width = _MAIN.get(str(method)) or (next(other_colours), 0.7)
-        line = {"color": colour, "linewidth": width, "zorder": 3 + width, "clip_on": False}
+        line: dict[str, Any] = {
+            "color": colour,
+            "linewidth": width,
+            "zorder": 3 + width,
+            "clip_on": False,
+        }
         rates = roc_curve(rows["target"], rows["score"])[:2]
         dashes = "-" if method in _MAIN else "--"
         curves += roc.plot(*rates, dashes, label=style.shorten(method), **line)
@@ -160,7 +166,9 @@ def _plot_parcel_values(values: pd.DataFrame, parcels: pd.DataFrame, axes: Targe
     panels = style.panel_axes(axes, values.shape[1], grid)
     for panel, (key, column) in zip(panels, values.loc[order].items(), strict=True):
         colours, thickness = np.where(column > 0, UP, DOWN), 0.8 * style.size_of(panel)[1] / count
-        panel.hlines(np.arange(count) + 0.5, 0, column.fillna(0), colours, linewidth=thickness)
+        panel.hlines(
+            np.arange(count) + 0.5, 0, column.fillna(0), colours.tolist(), linewidth=thickness
+        )
         lowest = -1 if (values < 0).any(axis=None) else 0
         panel.set(xlim=(lowest, 1), ylim=(count, 0), yticks=[], xlabel=_RELATIVE)
         panel.xaxis.set_major_locator(MaxNLocator(4))
@@ -198,8 +206,8 @@ def _plot_shares(table: pd.DataFrame, axes: Target) -> Figure:
 
 def _largest_columns(table: pd.DataFrame, width: float) -> Mapping[int, str]:
     """By position, the names that fit into `width`, preferring the columns with large means."""
-    apart, named = (NAME_HEIGHT - 0.1) * table.shape[1] / width, {}
+    apart, named = (NAME_HEIGHT - 0.1) * table.shape[1] / width, dict[int, str]()
     for column in np.argsort(-table.mean().to_numpy(), kind="stable").tolist():
-        if all(abs(column - other) >= apart for other in list(named)):
+        if all(abs(column - other) >= apart for other in named):
             named[column] = str(table.columns[column])
     return named

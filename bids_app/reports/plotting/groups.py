@@ -1,6 +1,7 @@
 """Figures with a named row for each group or test: distributions, spectra and bars."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -75,8 +76,9 @@ def plot_distributions(
         _set_rows(panel, np.arange(len(names)), label)
         for row, line in enumerate(title):
             offset, weight = (0, above - 9 - LINE_HEIGHT * row), "normal" if row else "bold"
-            place = {"xycoords": "axes fraction", "textcoords": "offset points"}
-            panel.annotate(line, (0.5, 1), offset, ha="center", weight=weight, **place)
+            panel.annotate(
+                line, (0.5, 1), offset, "axes fraction", "offset points", ha="center", weight=weight
+            )
         peak = groups[list(DENSITIES)].max(axis=None)
         for row, (_, group) in enumerate(groups.iterrows()):
             _draw_group(panel, group, row, 0.44 / peak)
@@ -182,7 +184,7 @@ def _name_rows(axes: Axes, rows: Iterable[float], names: Sequence[str]) -> None:
 
 def _draw_group(axes: Axes, group: pd.Series, row: int, per_density: float) -> None:
     """`per_density` is half a violin's height for each unit of density."""
-    note = {"va": "center", "color": FAINT, "transform": axes.get_yaxis_transform()}
+    note: dict[str, Any] = {"va": "center", "color": FAINT, "transform": axes.get_yaxis_transform()}
     if group["n"] < FEWEST_SHOWN:
         axes.text(0.02, row, f"under {FEWEST_SHOWN} people: not shown", **note)
         return

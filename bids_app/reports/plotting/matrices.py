@@ -1,6 +1,7 @@
 """Matrices of parcels and of networks, with a panel for each band and one colour scale."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -153,7 +154,8 @@ def show_image(
 ) -> None:
     """With one unit for each of the rows and columns in `shape`, and sharp pixels."""
     extent = (0, shape[1], shape[0], 0)
-    axes.imshow(values, colours.cmap, colours.norm, extent=extent, interpolation="none")
+    image = axes.imshow(values, colours.cmap, extent=extent, interpolation="none")
+    image.set_norm(colours.norm)
     axes.set(xticks=[], yticks=[], frame_on=False, autoscale_on=False)
 
 
@@ -223,7 +225,8 @@ def _mark_networks(
     side = _drawn_size(axes)[0]
     starts, ends = np.transpose(list(blocks.values()))
     count, colours = ends[-1], [by_network[name] for name in blocks]
-    gap, strip = 1.8 * count / side, {"linewidth": 2.2, "clip_on": False, "in_layout": False}
+    gap = 1.8 * count / side
+    strip: dict[str, Any] = {"linewidth": 2.2, "clip_on": False, "in_layout": False}
     axes.hlines(np.full(len(blocks), count + gap), starts, ends, colours, **strip)
     axes.vlines(np.full(len(blocks), -gap), starts, ends, colours, **strip)
     borders = [0, *ends] if len(blocks) * NAME_HEIGHT <= 1.5 * side else [0, count]

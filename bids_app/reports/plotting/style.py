@@ -208,18 +208,19 @@ def figure_of(axes: Axes) -> Figure:
 
 def size_of(axes: Axes) -> np.ndarray:
     """Width and height."""
-    return axes.get_position(original=True).size * axes.figure.bbox.size * 72 / axes.figure.dpi
+    pixels = np.multiply(axes.get_position(original=True).size, axes.figure.bbox.size)
+    return pixels * 72 / axes.figure.dpi
 
 
 def first_in_rows(panels: Sequence[Axes]) -> list[Axes]:
     """Those that need the rows' names."""
-    lefts = np.array([panel.get_position(original=True).x0 for panel in panels])
-    return [panels[position] for position in np.flatnonzero(np.isclose(lefts, lefts[0]))]
+    lefts = [round(panel.get_position(original=True).x0, 6) for panel in panels]
+    return [panel for panel, left in zip(panels, lefts, strict=True) if left == lefts[0]]
 
 
 def set_title(axes: Axes, title: str, room: float, lines: int = 1, **options: Any) -> None:
     """In bold, and in its band's colour if it is the name of one."""
-    font = {"color": BAND_COLOURS.get(title, INK), "size": 8, "weight": "bold"}
+    font: dict[str, Any] = {"color": BAND_COLOURS.get(title, INK), "size": 8, "weight": "bold"}
     text = "\n".join(wrap(title, _PLAIN_TO_TITLE * room, lines))
     # A title at a fixed height is not moved clear of the ticks, which is slow.
     axes.set_title(text, y=1, pad=4, parse_math=False, **font | options)

@@ -93,8 +93,11 @@ def plot_surface(
             glass.draw(panel)
             _caption_view(panel, glass.centre[0], height, "elsewhere")
             dots = values[values.index.isin(hidden)][::-1]
-            points, colours = glass.project(parcels.loc[dots.index]), scale.to_rgba(dots.to_numpy())
-            panel.scatter(*points.T, 22, facecolor=colours, edgecolor=INK, linewidth=0.4, zorder=3)
+            (across, up), colours = (
+                glass.project(parcels.loc[dots.index]).T,
+                scale.to_rgba(dots.to_numpy()),
+            )
+            panel.scatter(across, up, 22, facecolor=colours, edgecolor=INK, linewidth=0.4, zorder=3)
         for row, line in enumerate(_listing(values, hidden, parcels, width), start=1):
             panel.text(0, y - side * _ASPECT / 2 - LINE_HEIGHT * row, line, color=FAINT)
     style.add_colourbar(panels[-1], scale, label, below=True)
@@ -137,7 +140,6 @@ def _draw_view(
     facing = facing * _VIEWS[hemisphere, view]
     faces, facing = faces[facing > 0], facing[facing > 0]  # The far side would double the time.
     greys = 0.06 + 0.09 * is_sulcal[faces].mean(axis=1) + 0.16 * (1 - facing) ** 3
-    greys = np.round(40 * greys) / 40  # Few shades keep the file small.
     labels = np.where(np.isin(labels, effects.index), labels, 0)
     corners, ids, origins, borders = _split_at_borders(coordinates[faces], labels[faces])
     vertices = corners.reshape(-1, 3)

@@ -214,7 +214,7 @@ def test_every_file_is_linked_small_and_without_ids(planted):
         assert all((planted / link).is_file() for link in (file, *tables))
     assert {*re.findall('href="figures/([^"]+)"', page)} == set(files)
     for svg in files.values():
-        assert len(svg) < 400_000
+        assert len(svg) < 600_000  # Three rows of cortex.
         assert not re.search(rb"sub-|73000\d\d", re.sub(rb'base64,[^"]*', b"", svg))
 
 
