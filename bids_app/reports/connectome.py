@@ -7,6 +7,7 @@ pointing at an element names it.
 import pandas as pd
 from matplotlib.path import Path
 
+from bids_app.reports.figure import encode_xml
 from bids_app.reports.page import DOWN, UP, render
 from bids_app.reports.plotting.brain import GlassView, node_colours, node_degrees
 from bids_app.reports.plotting.style import PAGE
@@ -16,7 +17,7 @@ _CENTRES = {"x": 98, "y": 272, "z": 430}
 _COMMANDS = {Path.MOVETO: "M", Path.LINETO: "L", Path.CURVE3: "Q", Path.CURVE4: "C"}
 
 
-def connectome_svg(title: str, edges: pd.DataFrame, parcels: pd.DataFrame) -> str:
+def connectome_svg(title: str, edges: pd.DataFrame, parcels: pd.DataFrame) -> bytes:
     """`edges` are rows of `top_edges.tsv`, and `parcels` is the atlas's table by name."""
     degrees = node_degrees(edges)
     nodes = parcels.loc[degrees.index]
@@ -34,7 +35,7 @@ def connectome_svg(title: str, edges: pd.DataFrame, parcels: pd.DataFrame) -> st
                 ),
             }
         )
-    return render(
+    svg = render(
         "connectome.svg",
         title=title,
         width=PAGE,
@@ -45,6 +46,7 @@ def connectome_svg(title: str, edges: pd.DataFrame, parcels: pd.DataFrame) -> st
         up=UP,
         down=DOWN,
     )
+    return encode_xml(svg)
 
 
 def _path_data(path: Path) -> str:

@@ -59,13 +59,18 @@ class ReportFigure:
         (folder / self.file).write_bytes(self.svg)
 
 
+def encode_xml(text: str) -> bytes:
+    """A control character in a name would make the file unreadable, so it is replaced."""
+    return _NOT_IN_XML.sub("\N{REPLACEMENT CHARACTER}", text).encode()
+
+
 def _to_svg(figure: "matplotlib.figure.Figure") -> bytes:
     """The same bytes for the same figure, at half the size of Matplotlib's own file."""
     text, no_metadata = io.StringIO(), dict.fromkeys(["Date", "Creator", "Format", "Type"])
     figure.savefig(text, format="svg", metadata=no_metadata)
     svg = _PATH_DATA.sub(_with_two_decimals, text.getvalue())
     svg = _PICTURE.sub(_with_palette, svg)
-    return _NOT_IN_XML.sub("\N{REPLACEMENT CHARACTER}", svg).encode()
+    return encode_xml(svg)
 
 
 def _with_two_decimals(path: re.Match[str]) -> str:

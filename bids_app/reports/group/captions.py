@@ -125,7 +125,7 @@ def _connectome(comparison: Comparison) -> ReportFigure | None:
         f"{panels.signs(comparison)[0]}, and blue the opposite. Point at an edge for its test, or "
         "at a parcel for its name and network."
     )
-    svg = connectome_svg(title, edges, atlas).encode()
+    svg = connectome_svg(title, edges, atlas)
     file = f"figures/{comparison.prefix}desc-connectome.svg"
     return ReportFigure(
         svg, file, title, caption, ("top_edges.tsv",), is_folded=True, is_inline=True
