@@ -8,7 +8,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from benchmarks.harness import ROOT, Cost, Result
-from bids_app.io.cores import available_cores
+from bids_app.io.threads import available_cores
 
 # A row is a function from the folder of cached inputs to some lines of the table. It yields
 # each line once measured, and the line is printed at once.

@@ -25,7 +25,7 @@ from benchmarks.inputs import (
     repetition_time,
     series_dataset,
 )
-from bids_app.io.cores import available_cores
+from bids_app.io.threads import available_cores
 
 COHORT = 760
 INDEXED_RUNS = 10_000

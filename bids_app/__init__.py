@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from bids_app.group.load import load_cohort
     from bids_app.group.result import GroupResult, load_group
     from bids_app.group.workflow import run_group
-    from bids_app.inputs.given import atlas_parcels, extract
+    from bids_app.inputs.api import atlas_parcels, extract
     from bids_app.models.registry import Family, register_family
     from bids_app.participant.workflow import run_participant
     from bids_app.signals.run import BANDS
@@ -62,12 +62,12 @@ _HOMES = {
     "Family": "models.registry",
     "GroupResult": "group.result",
     "analyse": "features.api",
-    "atlas_parcels": "inputs.given",
+    "atlas_parcels": "inputs.api",
     "compare": "group.compare",
     "composite": "tools.composite",
     "evaluate": "training.evaluation",
     "export": "tools.export",
-    "extract": "inputs.given",
+    "extract": "inputs.api",
     "find_stored": "store.stored",
     "forecast": "families.boldcast.api",
     "import_series": "tools.series_import",

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.commands import MBBN
+from benchmarks.harness import MBBN
 from bids_app.errors import InputError
 from bids_app.group.inputs import gather_inputs
 from bids_app.group.options import GroupOptions

@@ -11,7 +11,7 @@ import subprocess
 from pathlib import Path
 from unittest.mock import patch
 
-from benchmarks.commands import MBBN
+from benchmarks.harness import MBBN
 from bids_app.group.inputs import gather_inputs
 from bids_app.group.values import cohort_measures
 from bids_app.inputs.layout import open_dataset

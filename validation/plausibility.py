@@ -13,7 +13,7 @@ from itertools import combinations
 import numpy as np
 
 from bids_app.models.registry import load_model
-from bids_app.signals.signature import same_scans
+from bids_app.signals.signature import find_duplicate_scans
 from bids_app.store.stored import find_stored
 
 RNG = np.random.default_rng(0)
@@ -48,7 +48,9 @@ def main(*folders):
         counts = [count_scored(model, some, change) for change in NONSENSE.values()]
         print(f"| {folder} | {count_scored(model, runs, np.asarray)} | {' | '.join(counts)} |")
     for (one, first), (other, second) in combinations(stored.items(), 2):
-        pairs = list(same_scans(*([run.signature() for run in runs] for runs in (first, second))))
+        pairs = list(
+            find_duplicate_scans(*([run.signature() for run in runs] for runs in (first, second)))
+        )
         right = sum(first[a].participant == second[b].participant for a, b in pairs)
         print(
             f"{one} and {other}: {right} scans known again, {len(pairs) - right} taken for another"

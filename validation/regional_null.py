@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage, signal
 
-from benchmarks.commands import MBBN
+from benchmarks.harness import MBBN
 from bids_app.group.inputs import gather_inputs
 from bids_app.group.values import cohort_measures
 from bids_app.inputs.layout import open_dataset

@@ -11,7 +11,7 @@ from bids_app.reports.figure import ReportFigure
 from bids_app.reports.page import BAND_COLOURS
 from bids_app.reports.plotting.style import FAINT, INK, Grid, JournalFigure, journal_style
 from bids_app.signals.bands import split_bands
-from bids_app.signals.knees import USUAL_KNEES, choose_cutoffs, fit_spectrum
+from bids_app.signals.knees import DEFAULT_KNEES, choose_cutoffs, fit_spectrum
 from bids_app.signals.run import BANDS
 from validation import spectra
 
@@ -27,7 +27,7 @@ def main():
 
     series = spectra.simulate(np.random.default_rng(0), power, VOLUMES, SECONDS)
     fit = fit_spectrum(spectra.as_run(series, SECONDS))
-    cutoffs = choose_cutoffs(fit.knees, USUAL_KNEES)
+    cutoffs = choose_cutoffs(fit.knees, DEFAULT_KNEES)
     figure = JournalFigure(440)
     left, right = figure.add_panels(2, Grid((188, 110), 2, gap=18, sides=(34, 12), ends=(15, 26)))
     plot_spectrum(left, fit, cutoffs)

@@ -156,14 +156,14 @@ def _load(resolved: str, space: str, file: Path, table: Path | None, *versions: 
         stem, count = _PACKAGED[resolved]
         rows = [line.split() for line in table.read_text().splitlines()]
         ids, names = zip(*((int(row[0]), row[1]) for row in rows[:count]), strict=True)
-        parcels = Parcels(np.array(ids), names, ids_are_shared=False)
+        parcels = Parcels(np.array(ids), names, has_canonical_ids=False)
         geometry = VolumeAtlas.read(file, parcels.ids)
         template = ADULT_MNI[0] if stem == "HCPEx" else None
     else:
         parcels, geometry = _read_files(file, table)
         template = space_of(Name.of(file))
         if resolved in SCHAEFER:
-            parcels = replace(parcels, ids_are_shared=False)
+            parcels = replace(parcels, has_canonical_ids=False)
         space = template or space
     if geometry is None and file.stem.endswith("_dseg"):  # As `import-series` writes it.
         parcels = without_outdated_networks(parcels)

@@ -27,7 +27,7 @@ from bids_app.io.checksums import Checksum
 from bids_app.io.limits import MAX_GRAYORDINATES, MAX_VOLUMES, refuse_above
 from bids_app.io.nifti import reading, stream_values
 from bids_app.io.spilled import empty_series
-from bids_app.signals.parcels import ParcelMeans, block_means, columns_of, count_members
+from bids_app.signals.parcels import ParcelMeans, block_means, columns_of, count_voxels
 
 _BLOCK_VALUES = 2**19
 _KINDS: dict[type, str] = {LabelAxis: "dlabel", ScalarAxis: "dscalar", SeriesAxis: "dtseries"}
@@ -131,7 +131,7 @@ class CiftiAtlas:
         )
         columns = np.where(rows >= 0, self.columns[rows], -1)
         voxels = Voxels(empty_series(image.shape, "F"), columns, axis) if keep_voxels else None
-        sizes = count_members(self.columns, self.parcels)
+        sizes = count_voxels(self.columns, self.parcels)
         return block_means(_blocks(path, image, voxels, checksum), columns, sizes), voxels
 
 

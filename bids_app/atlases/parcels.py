@@ -31,7 +31,7 @@ class Parcels:
         The networks that the atlas defines, or else Yeo's by location; None if neither is known.
     coordinates : (parcels, 3) or None
         Centroids in MNI mm; NaN for a parcel that has none.
-    ids_are_shared : bool
+    has_canonical_ids : bool
         False if distributions of this atlas number its parcels differently, so that a table's
         columns cannot be matched by id.
     anatomy : (parcels,) or None
@@ -42,7 +42,7 @@ class Parcels:
     names: tuple[str, ...]
     networks: tuple[str, ...] | None = None
     coordinates: np.ndarray | None = None
-    ids_are_shared: bool = True
+    has_canonical_ids: bool = True
     anatomy: tuple[str, ...] | None = None
 
     @classmethod

@@ -35,7 +35,7 @@ class Spaces:
         return None
 
 
-def fitting_spaces(atlas: str, requested: str | None) -> Spaces:
+def compatible_spaces(atlas: str, requested: str | None) -> Spaces:
     """The spaces that an atlas (a name or path) is compatible with, limited by `--space`.
 
     A file that names no space is assumed to be in adult MNI space, or in the template that

@@ -66,7 +66,7 @@ def read_table_atlas(path: Path) -> tuple[Parcels, SphereAtlas | None]:
         f"{min_radius} to {max_radius} mm",
     )
     spheres = SphereAtlas.around(path, parcels, radii.to_numpy())
-    return replace(parcels, ids_are_shared=False), spheres
+    return replace(parcels, has_canonical_ids=False), spheres
 
 
 def draw_spheres(

@@ -25,7 +25,7 @@ from bids_app.signals.parcels import (
     ParcelMeans,
     centroids,
     columns_of,
-    count_members,
+    count_voxels,
     volume_means,
 )
 
@@ -112,7 +112,7 @@ class VolumeAtlas:
     def sample_voxels(self) -> tuple[np.ndarray, np.ndarray]:
         """A systematic sample of each parcel: (voxels, 3) positions in mm, and their parcels."""
         columns, indices = self._members
-        sizes = count_members(columns, len(self.ids))
+        sizes = count_voxels(columns, len(self.ids))
         ranks = np.arange(len(columns)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
         steps = np.repeat((sizes // _SAMPLED_VOXELS).clip(1), sizes)
         sample = np.argsort(columns, kind="stable")[ranks % steps == 0]
@@ -175,7 +175,7 @@ class VolumeAtlas:
             positions = apply_affine(np.linalg.inv(affine) @ self.affine, indices)
             in_view = ((positions >= -0.5) & (positions <= np.array(shape) - 0.5)).all(axis=1)
             n_total, n_in_view, n_on_grid = (
-                count_members(members, len(self.ids))
+                count_voxels(members, len(self.ids))
                 for members in (columns, columns[in_view], numbers.ravel() - 1)
             )
             self._last_grid.clear()

@@ -10,7 +10,7 @@ from bids_app.cli.arguments import Parser, given_options
 from bids_app.cli.terminal import DONE, FAILED, add_verbose, run_command
 from bids_app.group.options import GroupOptions
 from bids_app.inputs.options import LevelOptions
-from bids_app.io.cores import available_cores, limit_threads
+from bids_app.io.threads import available_cores, limit_threads
 from bids_app.participant.options import ParticipantOptions
 
 logger = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from typing import Any
 
 from bids_app.cli import app
 from bids_app.cli.arguments import argument_type
-from bids_app.io.cores import available_cores
+from bids_app.io.threads import available_cores
 from bids_app.models.registry import Command, Part, all_families, load_part
 from bids_app.options import Number
 

@@ -8,7 +8,7 @@ import bids_app
 from bids_app.cli import demo, fetch, training
 from bids_app.cli.arguments import Parser, given_options
 from bids_app.cli.terminal import DONE, add_verbose, run_command
-from bids_app.io.cores import available_cores, limit_threads
+from bids_app.io.threads import available_cores, limit_threads
 from bids_app.models.registry import Part, all_families, load_part
 from bids_app.options import Options
 from bids_app.tools.options import CompositeOptions, ExportOptions, ImportOptions

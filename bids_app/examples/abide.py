@@ -18,8 +18,7 @@ from nilearn.datasets import fetch_abide_pcp
 from bids_app.atlases.parcels import Parcels
 from bids_app.atlases.volume import VolumeAtlas
 from bids_app.errors import InputError
-from bids_app.io.atomic import replacing, write_json
-from bids_app.io.folders import holds_result
+from bids_app.io.atomic import holds_result, replacing, write_json
 from bids_app.io.nifti import read_volume
 from bids_app.io.tables import read_json, write_table
 

@@ -10,8 +10,7 @@ from scipy import ndimage
 from bids_app.atlases.catalogue import DEFAULT_ATLAS, load_atlas
 from bids_app.atlases.spaces import ADULT_MNI
 from bids_app.atlases.volume import VolumeAtlas
-from bids_app.io.atomic import write_json
-from bids_app.io.folders import holds_result
+from bids_app.io.atomic import holds_result, write_json
 from bids_app.io.names import Name
 from bids_app.io.nifti import resample, write_image
 from bids_app.io.tables import read_json, write_table

@@ -21,9 +21,9 @@ from bids_app.models.folder import CARD_FILE, NO_MODEL, ModelCard, find_folder, 
 from bids_app.models.inference import Inference, Origin, RunData
 from bids_app.models.registry import load_model
 from bids_app.signals.bands import BandedRun, band_run
-from bids_app.signals.denoise import clean_means
+from bids_app.signals.denoise import denoise_means
 from bids_app.signals.knees import (
-    USUAL_KNEES,
+    DEFAULT_KNEES,
     SpectrumFit,
     check_cutoffs,
     choose_cutoffs,
@@ -82,7 +82,7 @@ def analyse_run(
 
     @cache
     def split(at_hz: tuple[float, float] | None) -> BandedRun:
-        return band_run(run, at_hz or choose_cutoffs(spectrum.knees, USUAL_KNEES))
+        return band_run(run, at_hz or choose_cutoffs(spectrum.knees, DEFAULT_KNEES))
 
     computed, inference, banded = {}, None, None
     if model:
@@ -110,7 +110,7 @@ def denoise_run(extracted: ExtractedRun, min_coverage: float) -> DenoisedRun:
     """
     parcels, timeline = extracted.parcels, extracted.timeline
     regressors = extracted.regressors.to_numpy(float)
-    means = clean_means(extracted.means, regressors, timeline.kept, min_coverage)
+    means = denoise_means(extracted.means, regressors, timeline.kept, min_coverage)
     run = Run(
         means.series, extracted.repetition_time, parcels.names, parcels.coordinates, timeline.kept
     )

@@ -13,11 +13,11 @@ from bids_app.errors import InputError
 from bids_app.features.analysis import RunAnalysis, analyse_run, choose_card, open_model
 from bids_app.features.base import RunContext, choose_features
 from bids_app.features.correlation import CORRELATION
-from bids_app.inputs.given import (
+from bids_app.inputs.api import (
+    as_extracted_run,
     checked_knees,
     checked_number,
-    given_people,
-    given_run,
+    phenotypes_from_frame,
     space_of,
 )
 from bids_app.io.limits import MIN_COVERAGE
@@ -191,7 +191,7 @@ def analyse(
     words = [features] if isinstance(features, str) else () if features is None else features
     chosen = choose_features(words, {}, card)
     keep_voxels = any(feature.needs_voxels for feature in chosen.values())
-    extracted = given_run(series, repetition_time, atlas, mask, confounds, kept, keep_voxels)
+    extracted = as_extracted_run(series, repetition_time, atlas, mask, confounds, kept, keep_voxels)
     space = space_of(Path(series)) if isinstance(series, str | Path) else None
     with blas_threads(1):
         analysis = analyse_run(
@@ -208,8 +208,12 @@ def analyse(
 
 def _age_and_sex(age: object, sex: object) -> tuple[float | None, str | None]:
     """As the cells of a participants table are read. What is missing is None."""
-    person = given_people(pd.DataFrame({"age": [age], "sex": [sex]}), "analyse")
-    known, years, words = person.cells.iloc[0].notna(), person.years(), person.sexes().dropna()
+    person = phenotypes_from_frame(pd.DataFrame({"age": [age], "sex": [sex]}), "analyse")
+    known, years, words = (
+        person.cells.iloc[0].notna(),
+        person.age_in_years(),
+        person.sexes().dropna(),
+    )
     if known["age"] and not years.iloc[0] <= _OLDEST_YEARS:
         raise InputError(f"age is {age!r}. Give it in years, or None.")
     if known["sex"] and words.empty:

@@ -8,15 +8,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bids_app.errors import InputError
-from bids_app.inputs.given import given_people
+from bids_app.inputs.api import phenotypes_from_frame
 from bids_app.inputs.people.names import role_of
 from bids_app.inputs.people.phenotypes import Phenotypes, Variable
 from bids_app.stats.corrected import effects_tables
-from bids_app.stats.design import Design, Term, build_design, refuse_one_person_tests, residual_df
+from bids_app.stats.design import Design, Term, build_design, refuse_high_leverage, residual_df
+from bids_app.stats.glm import Effects, contrast_effects
 from bids_app.stats.least_squares import solve_in_blocks
-from bids_app.stats.linear import Effects, contrast_effects
 from bids_app.stats.terms import choose_transforms, transformed
-from bids_app.stats.variance import suited_to
+from bids_app.stats.variance import estimate_wls_weights
 
 # Numbers that are given as text are categories if they have at most so many values.
 _MAX_CODED_LEVELS = 10
@@ -69,7 +69,7 @@ def compare(
     table = pd.DataFrame(table)
     if isinstance(values, pd.DataFrame | pd.Series) and _is_reordered(values.index, table.index):
         table = table.loc[values.index]
-    people = _with_coded_levels(given_people(table, "table"), table)
+    people = _with_coded_levels(phenotypes_from_frame(table, "table"), table)
     if isinstance(covariates, str):
         covariates = [covariates]
     tested = people.column(contrast)
@@ -112,7 +112,7 @@ def _design(contrast: Variable, covariates: Sequence[Variable]) -> Design:
     transforms = choose_transforms(others, roles, [tested.name], residual_df(tested, others))
     others = [transformed(term, transforms.get(term.name, "linear")) for term in others]
     design = build_design(tested, others)
-    refuse_one_person_tests(tested, others)
+    refuse_high_leverage(tested, others)
     return design
 
 
@@ -131,7 +131,7 @@ def _term(variable: Variable) -> Term:
 def _fit(values: np.ndarray, design: Design) -> Effects:
     if values.dtype != np.float32:
         values = values.astype(float, copy=False)
-    solutions = solve_in_blocks(suited_to(values, design), values)
+    solutions = solve_in_blocks(estimate_wls_weights(values, design), values)
     return Effects.join([contrast_effects(solution) for solution in solutions])
 
 

@@ -36,7 +36,7 @@ def default_covariates(
     available = {MOTION: Variable(MOTION, roster[MOTION])} if roster[MOTION].notna().any() else {}
     for role in DEFAULT_COVARIATES[1:]:
         try:
-            if column := phenotypes.usual(role):
+            if column := phenotypes.role_column(role):
                 available[role] = phenotypes.covariate(column)
         except InputError:
             if named is None or role in named:

@@ -26,14 +26,14 @@ from bids_app.stats.design import (
     Design,
     Term,
     build_design,
-    refuse_one_person_tests,
-    require_separable,
+    refuse_high_leverage,
+    require_estimable,
 )
-from bids_app.stats.edgewise import Models
-from bids_app.stats.imbalance import clear_slopes, expected_bias, find_gaps
+from bids_app.stats.edgewise import GlmSpec
+from bids_app.stats.glm import complete_data_df, fit
+from bids_app.stats.imbalance import expected_bias, find_scan_imbalance, significant_slopes
 from bids_app.stats.least_squares import Outcomes
-from bids_app.stats.linear import complete_df, fit
-from bids_app.stats.permutation import EDGE_P, draw_orders, draw_signs
+from bids_app.stats.permutation import EDGE_P, draw_permutations, draw_sign_flips
 from bids_app.store.acquisition import AMOUNTS, MOTION, SETTINGS, trial_durations
 from bids_app.store.analysis import UnadjustedCutoffs
 
@@ -101,35 +101,39 @@ def contrast_design(cohort: Cohort) -> Design | None:
 
 def specify_models(
     cohort: Cohort, design: Design | None, options: GroupOptions, parcels: Parcels
-) -> Models:
+) -> GlmSpec:
     """The contrast's test with its permutations, and the group means."""
     networks = None
     if parcels.networks is not None:
         networks = np.unique(parcels.networks, return_inverse=True)[1]
     codes, groups = group_codes(cohort)
-    models = Models(networks=networks, levels=codes if groups else None, clusters=cohort.clusters)
+    models = GlmSpec(networks=networks, levels=codes if groups else None, clusters=cohort.clusters)
     if design is None:
         return models
-    orders = None
+    permutation_indices = None
     if options.permutations and design.clusters is None:
-        orders = draw_orders(design.strata, options.permutations, options.random_seed)
+        permutation_indices = draw_permutations(
+            design.strata, options.permutations, options.random_seed
+        )
     elif options.permutations and design.clusters is not None:
-        orders = draw_signs(design.clusters, options.permutations, options.random_seed)
+        permutation_indices = draw_sign_flips(
+            design.clusters, options.permutations, options.random_seed
+        )
     return replace(
         models,
         contrast=design,
         other_references=_other_references(cohort),
-        orders=orders,
+        permutation_indices=permutation_indices,
         equal_variance=options.equal_variance,
         seed=options.random_seed,
     )
 
 
 def add_sensitivity_checks(
-    models: Models, cohort: Cohort, metrics: pd.DataFrame
-) -> tuple[Models, UnadjustedCutoffs | None]:
+    models: GlmSpec, cohort: Cohort, metrics: pd.DataFrame
+) -> tuple[GlmSpec, UnadjustedCutoffs | None]:
     """Add split-half agreement, QC-FC, and the test with the cut-offs as further covariates."""
-    models = replace(models, halves=True, motion=_motion_design(cohort))
+    models = replace(models, split_half=True, motion=_motion_design(cohort))
     design, cutoffs = models.contrast, metrics[varying_cutoffs(metrics)]
     if design is None or cutoffs.empty or design.degrees_of_freedom <= cutoffs.shape[1]:
         return models, None
@@ -141,17 +145,19 @@ def add_sensitivity_checks(
         return models, UnadjustedCutoffs(1.0, True)
     if adjusted.degrees_of_freedom == design.degrees_of_freedom:  # The site determines them.
         return models, None
-    before, after = (-stdtrit(complete_df(d), EDGE_P / 2) / d.scales for d in (design, adjusted))
+    before, after = (
+        -stdtrit(complete_data_df(d), EDGE_P / 2) / d.scales for d in (design, adjusted)
+    )
     if (after / before).max() <= _MAX_COST_OF_CUTOFFS:
-        return replace(models, with_cuts=adjusted), None
+        return replace(models, cutoff_adjusted_design=adjusted), None
     explained = 1 - ((adjusted.scales / design.scales) ** 2).min()
     differ = (fit(design, Outcomes.of(cutoffs.to_numpy())).p < _CUTOFFS_DIFFER_P).any()
     return models, UnadjustedCutoffs(float(explained), bool(differ))
 
 
 def inflate_se_for_scan_imbalance(
-    models: Models, scans: Mapping[str, np.ndarray], has_measure: np.ndarray, centred: bool
-) -> tuple[Models, list[str]]:
+    models: GlmSpec, scans: Mapping[str, np.ndarray], has_measure: np.ndarray, centred: bool
+) -> tuple[GlmSpec, list[str]]:
     """A measure's models, and the properties of `scans` that go with the contrast.
 
     Only the people in the (people,) bool `has_measure` count. The models' standard errors include
@@ -161,13 +167,17 @@ def inflate_se_for_scan_imbalance(
         return models, []
     designs, imbalances = [], dict[str, np.ndarray]()
     for design in (models.contrast, *models.other_references):
-        imbalance = find_gaps(design.weighted(has_measure), scans)
+        imbalance = find_scan_imbalance(design.weighted(has_measure), scans)
         designs.append(replace(design, bias=expected_bias(imbalance, relative=centred)))
         imbalances |= imbalance
     contrast, *others = designs
-    with_cuts = models.with_cuts and replace(models.with_cuts, bias=contrast.bias)
+    cutoff_adjusted_design = models.cutoff_adjusted_design and replace(
+        models.cutoff_adjusted_design, bias=contrast.bias
+    )
     inflated = replace(models, contrast=contrast, other_references=tuple(others))
-    return replace(inflated, with_cuts=with_cuts, centred=centred), list(imbalances)
+    return replace(inflated, cutoff_adjusted_design=cutoff_adjusted_design, centred=centred), list(
+        imbalances
+    )
 
 
 def why_withheld(
@@ -189,7 +199,9 @@ def truncated_parcels(design: Design, voxels: np.ndarray, coverage: np.ndarray) 
     Both arrays are (people, parcels): the share of voxels measured, and whether there is a signal.
     """
     known = pd.DataFrame(np.where(coverage > 0, voxels, np.nan))
-    slopes = clear_slopes(design, known.fillna(known.mean()).fillna(1).to_numpy(), _MIN_TRUNCATION)
+    slopes = significant_slopes(
+        design, known.fillna(known.mean()).fillna(1).to_numpy(), _MIN_TRUNCATION
+    )
     return tuple(np.flatnonzero(slopes.any(axis=0)).tolist())
 
 
@@ -198,7 +210,7 @@ def differing_durations(cohort: Cohort, design: Design) -> dict[str, dict[str, f
     if (seconds := trial_durations(cohort.people)).empty:
         return {}
     logs = np.log(seconds.fillna(seconds.mean()).to_numpy())
-    differing = seconds.loc[:, clear_slopes(design, logs).any(axis=0)]
+    differing = seconds.loc[:, significant_slopes(design, logs).any(axis=0)]
     codes, groups = group_codes(cohort)
     return {
         str(condition): {
@@ -264,10 +276,10 @@ def _require_valid_test(cohort: Cohort) -> None:
         causes.append(cohort.site)
     for factor, cause in product(map(as_term, cohort.factors), map(as_term, causes)):
         if persons is not None and terms.varies_within(factor, persons):
-            require_separable(*_as_compared(cohort, factor, [cause]))
+            require_estimable(*_as_compared(cohort, factor, [cause]))
         elif np.ptp(factor.values) > 0:
-            require_separable(factor, [cause])
-    refuse_one_person_tests(*_as_compared(cohort, tested, covariates))
+            require_estimable(factor, [cause])
+    refuse_high_leverage(*_as_compared(cohort, tested, covariates))
 
 
 def _later_levels(factor: Variable) -> tuple[str, ...]:
@@ -278,6 +290,6 @@ def _as_compared(cohort: Cohort, tested: Term, covariates: list[Term]) -> tuple[
     persons = cohort.person_codes
     if persons is None:
         return tested, covariates
-    return terms.tested_within(tested, persons), [
-        terms.adjusted_within(term, persons) for term in covariates
+    return terms.within_person_contrast(tested, persons), [
+        terms.within_person_covariate(term, persons) for term in covariates
     ]

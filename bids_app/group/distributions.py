@@ -14,10 +14,10 @@ from bids_app.group.matrices import CohortMatrix
 from bids_app.group.tables import Tabulator
 from bids_app.inputs.people.phenotypes import Variable
 from bids_app.stats import distributions, terms
-from bids_app.stats.edges import means_over
+from bids_app.stats.edges import means_over_edge_sets
 from bids_app.stats.edgewise import MatrixResult
+from bids_app.stats.glm import Effects
 from bids_app.stats.least_squares import Outcomes
-from bids_app.stats.linear import Effects
 from bids_app.store.group_tables import Tables
 
 _STRONGEST_VALUES = 3
@@ -69,7 +69,7 @@ class Distributions:
         for key, sets in edge_sets.items():
             if sets:
                 weighted = [(edges, np.ones(len(edges))) for edges, _ in sets]
-                means = means_over(matrices[key].columns, weighted)
+                means = means_over_edge_sets(matrices[key].columns, weighted)
                 for values, (_, finding) in zip(means.T, sets, strict=True):
                     tables.append(self._by_group(key, values, finding))
         return Tables.concat(tables)
@@ -133,13 +133,13 @@ class Distributions:
             return
         term, persons, name = as_term(factor), cohort.person_codes, factor.name
         if persons is not None and terms.varies_within(term, persons):
-            term, name = terms.tested_within(term, persons), f"{name} less own mean"
+            term, name = terms.within_person_contrast(term, persons), f"{name} less own mean"
         values = term.columns()[:, 0]
         enough = cohort.persons.nunique() // _PEOPLE_PER_BIN ** len(cohort.factors)
         count = int(np.clip(enough, 2, 5 if len(cohort.factors) == 1 else 3))
         bins = (pd.Series(values).rank().to_numpy() - 0.5) * count // len(values)
         for number, members in enumerate((bins == b for b in np.unique(bins)), start=1):
-            if cohort.persons[members].nunique() >= distributions.FEWEST_SHOWN:
+            if cohort.persons[members].nunique() >= distributions.MIN_N_SHOWN:
                 yield f"{number}: {name} \N{ALMOST EQUAL TO} {values[members].mean():.4g}", members
             else:
                 yield f"{number}: {name}", members

@@ -18,10 +18,10 @@ from bids_app.inputs.people.names import match_session, match_sessions, visit_nu
 from bids_app.inputs.people.table import (
     ID_COLUMNS,
     SESSION_COLUMNS,
-    loose_label,
+    label_key,
+    normalise_cell,
     people_sheets,
-    tidy,
-    without_prefix,
+    strip_sub_prefix,
 )
 from bids_app.io.cells import WORKBOOKS, has_key
 from bids_app.io.names import Name
@@ -78,16 +78,16 @@ class _RunIndex:
         self.path = path
         self.runs: dict[str, list[StoredRun]] = defaultdict(list)
         for run in runs:
-            self.runs[loose_label(run.participant)].append(run)
+            self.runs[label_key(run.participant)].append(run)
         self.labels = {run.participant for run in runs}
         self.sessions = {run.session for run in runs if run.session}
         self.tasks = {run.task for run in runs if run.task}
 
     def knows(self, word: str) -> bool:
-        return bool(word) and loose_label(without_prefix(word)) in self.runs
+        return bool(word) and label_key(strip_sub_prefix(word)) in self.runs
 
     def runs_of(self, entry: _Exclusion) -> list[StoredRun]:
-        alike = self.runs.get(loose_label(entry.label), [])
+        alike = self.runs.get(label_key(entry.label), [])
         runs = [run for run in alike if run.participant == entry.label] or alike
         if len({run.participant for run in runs}) > 1:
             raise InputError(
@@ -204,11 +204,11 @@ def _parse_line(line: int, text: str, people: _RunIndex) -> list[_Exclusion]:
 
 def _is_entity(match: re.Match[str], people: _RunIndex) -> bool:
     """`run 2` and `task-rest` are; `run aborted` and `task-related motion` start a reason."""
-    labels = {*map(loose_label, people.sessions | people.tasks)}
+    labels = {*map(label_key, people.sessions | people.tasks)}
     is_bids = match[0].startswith(tuple(f"{key}-" for key in _ENTITIES))
     stands_alone = not re.match(r" +[a-z]", match.string[match.end() :]) or match[1] != "task"
     has_digit = any(map(str.isdigit, match[2]))
-    return has_digit or loose_label(match[2]) in labels or (is_bids and stands_alone)
+    return has_digit or label_key(match[2]) in labels or (is_bids and stands_alone)
 
 
 def _parse_name(line: int, word: str, people: _RunIndex) -> list[_Exclusion]:
@@ -220,7 +220,7 @@ def _parse_name(line: int, word: str, people: _RunIndex) -> list[_Exclusion]:
         name, *folders = parts[start:stop]
         if others := [folder for folder in folders if folder.isdecimal()]:
             raise _ambiguous(people, line, others[0])
-        named = [f"sub-{without_prefix(name)}", *(folder for folder in folders if "-" in folder)]
+        named = [f"sub-{strip_sub_prefix(name)}", *(folder for folder in folders if "-" in folder)]
         pairs = _bids_entities("_".join(named))
         entry = _Exclusion(line, pairs.pop("sub"))
         entries[entry.label] = entry
@@ -248,7 +248,7 @@ def _add_entities(entry: _Exclusion, pairs: Mapping[str, str], people: _RunIndex
 
 def _refuse_more_in_reason(entries: Sequence[_Exclusion], reason: str, people: _RunIndex) -> None:
     """Refuse a reason that names another person, picks runs, or starts with a bare label."""
-    words, labels = _words(reason), {loose_label(entry.label) for entry in entries}
+    words, labels = _words(reason), {label_key(entry.label) for entry in entries}
     if not words:
         return
     first, rest = words[0][0], reason[words[0].end() :]
@@ -256,7 +256,7 @@ def _refuse_more_in_reason(entries: Sequence[_Exclusion], reason: str, people: _
     suspects = [first] if is_bare and (first.isdecimal() or people.knows(first)) else []
     suspects += [first] if first in people.labels else []
     for name in re.findall(r"(?i)\bsub[-_][\w-]+", reason):
-        if loose_label(_bids_entities(f"sub-{name[4:]}")["sub"]) not in labels:
+        if label_key(_bids_entities(f"sub-{name[4:]}")["sub"]) not in labels:
             suspects.append(name)
     mentions = [(m[0], _ENTITY_OF[m[1].lower()], m[2]) for m in _ENTITY.finditer(reason)]
     mentions += [(first, key, first) for key in ("ses", "task", "acq", "dir") if first.isalnum()]
@@ -333,7 +333,7 @@ def _cell_labels(key: str, cell: object) -> list[str]:
     """The labels in a cell such as `ses-2`, `Run 1` or `1, 2`; none for `all`."""
     if not isinstance(cell, str) or cell.lower() in ("all", "both", "*"):
         return []
-    values = re.split(r"(?i)\s*(?:[,;&+/]|\band\b)\s*", tidy(cell))
+    values = re.split(r"(?i)\s*(?:[,;&+/]|\band\b)\s*", normalise_cell(cell))
     prefix = rf"(?i)^{key}([-_ ]|(?=\d))"
     return [value if key == "ses" else re.sub(prefix, "", value) for value in values if value]
 
@@ -349,7 +349,11 @@ def _kept_lines(
     for name in table if known else ():
         key = re.sub(r"(yesno|yn|01|10)$", "", column_key(name))
         is_flag = _EXCLUDING.fullmatch(key) or _INCLUDING.fullmatch(key)
-        cells = table[name].map(lambda cell: tidy(cell).lower(), na_action="ignore").fillna("")
+        cells = (
+            table[name]
+            .map(lambda cell: normalise_cell(cell).lower(), na_action="ignore")
+            .fillna("")
+        )
         excludes = cells.map({cell: _leaves_out(cell, key) for cell in cells.unique()})
         written, unclear = set(cells[known]), cells[known][excludes[known].isna()]
         is_reason = key.startswith("exclu") and written.isdisjoint({"", *_YES, *_NO})
@@ -416,7 +420,7 @@ def _has_entities(run: StoredRun, entities: Mapping[str, Sequence[str]]) -> bool
             replace(name, pairs={"sub": run.participant, **pairs}).acquisition == name.acquisition
         )
     return all(
-        key in name.pairs and loose_label(name.pairs[key]) in map(loose_label, values)
+        key in name.pairs and label_key(name.pairs[key]) in map(label_key, values)
         for key, values in entities.items()
         if key in _ENTITIES
     )

@@ -22,7 +22,7 @@ def between_factors(phenotypes: Phenotypes, question: Question) -> tuple[Variabl
     if len(names := _split_interaction(column, table.cells.columns)) == 2:
         return _factors(table, names, question)
     if column is None:
-        usual = [c for c in table.usual_columns("group") if table.categories(c).nunique() > 1]
+        usual = [c for c in table.role_columns("group") if table.categories(c).nunique() > 1]
         if len(usual) != 1:
             if question.reference is not None:
                 raise InputError("--reference needs a column. Name it with --contrast.")

@@ -30,16 +30,16 @@ from bids_app.group.replication import Discovery, list_scans
 from bids_app.group.resources import Resources
 from bids_app.group.table_one import table_one
 from bids_app.group.tables import Tabulator, spectrum_tests
-from bids_app.group.values import cohort_measures, is_band_correlation, runs_with
+from bids_app.group.values import cohort_measures, is_band_correlation, runs_with_measure
 from bids_app.io.processes import run_jobs, usable_processes
 from bids_app.measures import Measure
 from bids_app.reports.group.methods import describe_durations, describe_missing
 from bids_app.stats.agreement import rank_agreement
-from bids_app.stats.design import Design, stratifying
-from bids_app.stats.edgewise import Models
-from bids_app.stats.imbalance import find_gaps
+from bids_app.stats.design import Design, stratifying_covariate
+from bids_app.stats.edgewise import GlmSpec
+from bids_app.stats.imbalance import find_scan_imbalance
 from bids_app.stats.scales import shared_parcels
-from bids_app.store.acquisition import AMOUNTS, People, read_amounts, voxel_shares
+from bids_app.store.acquisition import AMOUNTS, People, read_amounts, voxel_coverage
 from bids_app.store.analysis import WITHOUT_GLOBAL_SIGNAL, CohortRecord, file_labels, name_prefix
 from bids_app.store.group_folder import EdgeWriter
 from bids_app.store.group_tables import Tables
@@ -80,7 +80,7 @@ def fit_cohort(
 
     # What differs between the groups' scans decides what can be tested.
     scans, voxel_fractions = _read_scans(cohort, settings.resources)
-    coverage, imbalances = scans["coverage"], find_gaps(design, scans) if design else {}
+    coverage, imbalances = scans["coverage"], find_scan_imbalance(design, scans) if design else {}
     if design:
         truncated = truncated_parcels(design, voxel_fractions, coverage)
         cohort = replace(cohort, truncated_parcels=truncated)
@@ -144,7 +144,7 @@ def _design_record(cohort: Cohort, design: Design | None) -> CohortRecord:
     levels = tested_levels(cohort) if design else {}
     labels = zip(levels, file_labels(list(levels)), strict=True)
     covariates = [variable for variable in cohort.covariates if variable.values.nunique() > 1]
-    strata = stratifying([*map(as_term, covariates)])
+    strata = stratifying_covariate([*map(as_term, covariates)])
     return CohortRecord(
         task=cohort.task,
         session=cohort.session,
@@ -172,10 +172,10 @@ def _design_record(cohort: Cohort, design: Design | None) -> CohortRecord:
 
 
 def _read_scans(cohort: Cohort, resources: Resources) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """`read_amounts` and `voxel_shares`. They open every run, so processes share the people."""
+    """`read_amounts` and `voxel_coverage`. They open every run, so processes share the people."""
 
     def read(some: People) -> dict[str, np.ndarray]:
-        return read_amounts(some) | {"voxels": voxel_shares(some)}
+        return read_amounts(some) | {"voxels": voxel_coverage(some)}
 
     people = list(cohort.people.items())
     nprocs = resources.processes(cohort, len(people))
@@ -217,20 +217,26 @@ def _describe(
 
 
 def _models_by_measure(
-    cohort: Cohort, measures: Sequence[Measure], models: Models, scans: Mapping[str, np.ndarray]
-) -> tuple[dict[str, Models], dict[str, str]]:
+    cohort: Cohort, measures: Sequence[Measure], models: GlmSpec, scans: Mapping[str, np.ndarray]
+) -> tuple[dict[str, GlmSpec], dict[str, str]]:
     """By name: each measure's models, and why its test is withheld if it is."""
     by_measure, withheld = {}, {}
     for measure in measures:
-        has_measure = np.array([bool(runs) for runs in runs_with(cohort, measure)])
+        has_measure = np.array([bool(runs) for runs in runs_with_measure(cohort, measure)])
         is_centred = measure.scale == "log_ratio"
         spec, imbalances = inflate_se_for_scan_imbalance(models, scans, has_measure, is_centred)
         reason = measure.incomparable or why_withheld(cohort, imbalances, measure.biased_by)
         if reason and models.contrast:
-            spec = replace(models, contrast=None, other_references=(), with_cuts=None, orders=None)
+            spec = replace(
+                models,
+                contrast=None,
+                other_references=(),
+                cutoff_adjusted_design=None,
+                permutation_indices=None,
+            )
             withheld[measure.name] = reason
         if measure.name == WITHOUT_GLOBAL_SIGNAL:  # It is there to be compared with.
-            spec = replace(spec, halves=False, with_cuts=None, motion=None)
+            spec = replace(spec, split_half=False, cutoff_adjusted_design=None, motion=None)
         is_signed = measure.against_zero or (measure.scale == "fisher_z" and not cohort.factors)
         by_measure[measure.name] = replace(spec, against_zero=is_signed)
     return by_measure, withheld
@@ -253,7 +259,7 @@ def _reader(
 def _fit_measures(
     reader: CohortReader,
     record: CohortRecord,
-    models: Mapping[str, Models],
+    models: Mapping[str, GlmSpec],
     metrics: pd.DataFrame | None,
     settings: FitSettings,
     measure_done: Callable[[], None],

@@ -15,7 +15,7 @@ from bids_app.atlases.parcels import Parcels
 from bids_app.atlases.spaces import is_adult_mni
 from bids_app.atlases.volume import VolumeAtlas
 from bids_app.errors import InputError, did_you_mean
-from bids_app.inputs.discovery import own_atlas
+from bids_app.inputs.discovery import find_dataset_atlas
 from bids_app.inputs.layout import Dataset
 from bids_app.inputs.listing import Listing
 from bids_app.inputs.people.phenotypes import Phenotypes
@@ -202,7 +202,9 @@ def atlas_images(
     """
     label, space = run.record.settings.atlas, run.entities.get("space")
     stored_ids = pd.Series(parcels.ids, parcels.names)
-    for source in filter(None, (requested, own_atlas(bids_dir, label), known_atlas(label))):
+    for source in filter(
+        None, (requested, find_dataset_atlas(bids_dir, label), known_atlas(label))
+    ):
         with suppress(InputError):
             atlas = load_atlas(resolve_atlas(source), space if is_adult_mni(space) else None)
             fits = {*parcels.names} <= {*atlas.parcels.names}

@@ -16,7 +16,12 @@ from bids_app.group.exclusions import read_exclusions
 from bids_app.group.inputs import TESTED_KINDS, GroupInputs, stored_inputs
 from bids_app.group.options import Inclusion
 from bids_app.group.screening import screen_people, screen_runs, split_by_task_and_session
-from bids_app.group.values import cohort_measures, read_tested_values, runs_with, stored_source
+from bids_app.group.values import (
+    cohort_measures,
+    read_tested_values,
+    runs_with_measure,
+    stored_source,
+)
 from bids_app.inputs.options import RunSelection
 from bids_app.measures import Measure
 from bids_app.options import Option, StrPath, existing_file, existing_folder, takes
@@ -103,7 +108,7 @@ def load_cohort(options: CohortOptions) -> pd.DataFrame:
 
     has_band = [
         any((source := stored_source(run, measure)) and band in source.keys for run in runs)
-        for runs in runs_with(cohort, measure)
+        for runs in runs_with_measure(cohort, measure)
     ]
     loaded = list(compress(cohort.people, has_band))
     for label in cohort.people.keys() - loaded:

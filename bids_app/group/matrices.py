@@ -1,7 +1,7 @@
 """The edges of everyone in a cohort: read once, person by person, and fitted in blocks of edges.
 
 `gather` transposes the people's matrices into `CohortMatrix` tables, whose blocks lie one after
-the other in a flat array. `Room` decides whether that array is in memory or on disk.
+the other in a flat array. `MatrixBuffer` decides whether that array is in memory or on disk.
 """
 
 import math
@@ -37,7 +37,7 @@ def sample_width(people: int) -> int:
     return int(np.clip(_SAMPLE_VALUES // people, *_SAMPLE_WIDTHS))
 
 
-class Room:
+class MatrixBuffer:
     """Where each of so many `processes` holds its tables: in memory, or in files in `scratch`.
 
     There are fewer processes if the disk cannot hold files of `largest` values for each.
@@ -120,7 +120,7 @@ def gather(
     rows: Iterable[Sequence[np.ndarray]],
     shape: tuple[int, int, int],
     equation_size: int,
-    room: Room,
+    room: MatrixBuffer,
 ) -> Iterator[Sequence[CohortMatrix]]:
     """The tables of a (people, tables, edges) array, from each person's (tables, edges) part.
 

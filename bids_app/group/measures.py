@@ -12,7 +12,7 @@ from bids_app.group import people
 from bids_app.group.cohort import Cohort, as_term
 from bids_app.group.design import group_codes
 from bids_app.group.distributions import Distributions
-from bids_app.group.matrices import CohortMatrix, Room, gather
+from bids_app.group.matrices import CohortMatrix, MatrixBuffer, gather
 from bids_app.group.people import PersonColumn
 from bids_app.group.replication import Replication
 from bids_app.group.tables import Tabulator
@@ -21,10 +21,10 @@ from bids_app.measures import Measure
 from bids_app.signals.run import BANDS
 from bids_app.stats.combat import Combat
 from bids_app.stats.edges import Edges
-from bids_app.stats.edgewise import MatrixResult, Models, analyse_matrices
+from bids_app.stats.edgewise import GlmSpec, MatrixResult, analyse_matrices
+from bids_app.stats.glm import fit, one_sample_t_test
 from bids_app.stats.least_squares import Outcomes
-from bids_app.stats.linear import fit, fit_mean
-from bids_app.stats.variance import suited_to
+from bids_app.stats.variance import estimate_wls_weights
 from bids_app.store.group_tables import Tables
 
 
@@ -77,20 +77,20 @@ class CohortReader:
     cohort: Cohort
     shared: np.ndarray
     positions: np.ndarray
-    buffer: Room
+    buffer: MatrixBuffer
 
     def edges(self, measure: Measure) -> Edges:
         return Edges(len(self.positions), directed=not measure.symmetric)
 
     @contextmanager
     def matrices(
-        self, measure: Measure, keys: Sequence[str], models: Models
+        self, measure: Measure, keys: Sequence[str], models: GlmSpec
     ) -> Iterator[dict[str, CohortMatrix]]:
         """(people, edges) for each of these keys, valid until the buffer is used again."""
         edges = self.edges(measure)
         ends = tuple(self.positions[end] for end in edges.ends)
         cells = np.ravel_multi_index(ends, (len(self.shared),) * 2)
-        designs = [d for d in (models.contrast, models.with_cuts, models.motion) if d]
+        designs = [d for d in (models.contrast, models.cutoff_adjusted_design, models.motion) if d]
         size = max((design.equation_size for design in designs), default=0)
         shape = len(self.cohort.people), len(keys), len(edges)
         rows = read_tested_values(self.cohort, measure, keys, self.shared, cells)
@@ -132,7 +132,7 @@ class MeasureFitter:
     """
 
     reader: CohortReader
-    models: Models
+    models: GlmSpec
     tabulator: Tabulator
     metrics: pd.DataFrame | None
     replication: Replication | None
@@ -152,10 +152,13 @@ class MeasureFitter:
         measure, models, tabulator = self.measure, self.models, self.tabulator
         by_key, tables = self.reader.values(measure), []
         if contrast := models.contrast:
-            weighted = {k: suited_to(v, contrast, models.equal_variance) for k, v in by_key.items()}
+            weighted = {
+                k: estimate_wls_weights(v, contrast, models.equal_variance)
+                for k, v in by_key.items()
+            }
             effects, *other_references = (
                 {
-                    k: fit(design.suited_like(weighted[k]), v, omnibus=True)
+                    k: fit(design.with_weights_of(weighted[k]), v, omnibus=True)
                     for k, v in by_key.items()
                 }
                 for design in (contrast, *models.other_references)
@@ -165,7 +168,9 @@ class MeasureFitter:
             if self.metrics is not None:
                 tables.append(self._distributions.of_values(by_key, effects))
         if measure.against_zero:
-            means = {key: fit_mean(values, models.clusters) for key, values in by_key.items()}
+            means = {
+                key: one_sample_t_test(values, models.clusters) for key, values in by_key.items()
+            }
             tables.append(tabulator.value_tests(means, [""]))
         return MeasureFit(
             Tables.concat(tables),
@@ -198,9 +203,9 @@ class MeasureFitter:
         """All that needs everyone's matrices, for keys that are corrected together."""
         measure, models, tabulator = self.measure, self.models, self.tabulator
         if measure.name not in tabulator.cohort.leading_measures or keys != measure.key_groups[0]:
-            models = replace(models, orders=None)
+            models = replace(models, permutation_indices=None)
         if keys != BANDS:  # Only bands have cut-offs.
-            models = replace(models, with_cuts=None)
+            models = replace(models, cutoff_adjusted_design=None)
         # What labels shaped has a scale of its own in each band.
         compares_bands = keys == BANDS and not measure.shaped_by_labels and bool(models.contrast)
         compares_bands &= not tabulator.cohort.why_no_band_differences

@@ -10,11 +10,11 @@ from bids_app.group.cohort import Cohort
 from bids_app.group.description import SPECTRAL
 from bids_app.group.matrices import CohortMatrix
 from bids_app.measures import Measure
-from bids_app.stats.clusters import membership
-from bids_app.stats.edges import means_by_set, means_over
+from bids_app.stats.edges import means_by_set, means_over_edge_sets
 from bids_app.stats.edgewise import MatrixResult
 from bids_app.stats.least_squares import Outcomes
 from bids_app.stats.permutation import familywise_p
+from bids_app.stats.sandwich import membership
 
 # The parts of a column's name, and its (people,) values.
 PersonColumn = tuple[Sequence[str], np.ndarray]
@@ -81,7 +81,7 @@ def component_columns(
 ) -> list[PersonColumn]:
     """The mean over the edges of each significant component of the network-based statistic."""
     by_key = {key: result.tests for key, result in results.items() if result.tests}
-    nulls = [t.largest_by_chance for t in by_key.values() if t.largest_by_chance is not None]
+    nulls = [t.null_component_sizes for t in by_key.values() if t.null_component_sizes is not None]
     columns: list[PersonColumn] = []
     for key, tests in by_key.items():
         sets = {
@@ -92,7 +92,9 @@ def component_columns(
         }
         if sets:
             weighted = [(edges, np.ones(len(edges))) for edges in sets.values()]
-            columns += zip(sets, means_over(matrices[key].columns, weighted).T, strict=True)
+            columns += zip(
+                sets, means_over_edge_sets(matrices[key].columns, weighted).T, strict=True
+            )
     return columns
 
 

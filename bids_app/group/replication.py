@@ -20,12 +20,12 @@ from bids_app.group.matrices import CohortMatrix
 from bids_app.group.people import PersonColumn
 from bids_app.group.tables import Tabulator
 from bids_app.signals.connectivity import map_correlation
-from bids_app.signals.signature import same_scans
-from bids_app.stats.edges import Edges, means_over
-from bids_app.stats.edgewise import MatrixResult, Models
+from bids_app.signals.signature import find_duplicate_scans
+from bids_app.stats.edges import Edges, means_over_edge_sets
+from bids_app.stats.edgewise import GlmSpec, MatrixResult
+from bids_app.stats.glm import fit
 from bids_app.stats.least_squares import Outcomes
-from bids_app.stats.linear import fit
-from bids_app.stats.variance import suited_to
+from bids_app.stats.variance import estimate_wls_weights
 from bids_app.store.analysis import RECORD, Analysis
 from bids_app.store.analysis_json import read_analysis
 from bids_app.store.group_folder import EDGES, read_edges
@@ -61,7 +61,11 @@ class Discovery:
         """People are known by their scans, and by their ids if both analyses have one source."""
         scans = self.analysis.tables.scans
         signatures = list(filter(None, scans["signature"]))
-        matches = same_scans([run.signature() for run in runs], signatures) if signatures else ()
+        matches = (
+            find_duplicate_scans([run.signature() for run in runs], signatures)
+            if signatures
+            else ()
+        )
         shared = {runs[ours].participant for ours, _ in matches}
         if (
             self.analysis.dataset == dataset_key(dataset)
@@ -128,7 +132,7 @@ class Replication:
         tabulator: Tabulator,
         results: Mapping[str, MatrixResult],
         matrices: Mapping[str, CohortMatrix],
-        models: Models,
+        models: GlmSpec,
     ) -> tuple[Tables, list[PersonColumn]]:
         """For each level, a row over these keys together, and each person's score."""
         measure, keys = tabulator.measure.name, "+".join(results)
@@ -147,7 +151,9 @@ class Replication:
                 maps.append(np.stack([theirs, ours, is_finding]))
                 if is_finding.any():
                     signed = np.flatnonzero(is_finding), np.sign(theirs[is_finding])
-                    sums.append(is_finding.sum() * means_over(matrices[key].columns, [signed]))
+                    sums.append(
+                        is_finding.sum() * means_over_edge_sets(matrices[key].columns, [signed])
+                    )
             theirs, ours, is_finding = np.hstack(maps)
             agrees = (theirs * ours > 0)[is_finding > 0]
             row = {"map_r": map_correlation(theirs, ours), "edges": len(agrees)}
@@ -184,9 +190,9 @@ def _on_edges(tests: pd.DataFrame, edges: Edges, names: Sequence[str]) -> np.nda
     return matrices[:, edges.mask]
 
 
-def _test_score(scores: np.ndarray, models: Models, column: int) -> dict[str, float]:
+def _test_score(scores: np.ndarray, models: GlmSpec, column: int) -> dict[str, float]:
     assert models.contrast
     outcomes = Outcomes.of(scores)
-    design = suited_to(outcomes, models.contrast, models.equal_variance)
+    design = estimate_wls_weights(outcomes, models.contrast, models.equal_variance)
     effects = fit(design, outcomes).of_level(column)
     return {name: getattr(effects, name)[0] for name in _SCORE_TEST}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bids_app.group.cohort import Cohort
 from bids_app.group.design import MAX_PAIRED_LEVELS, group_codes
-from bids_app.group.matrices import Room, sample_width
+from bids_app.group.matrices import MatrixBuffer, sample_width
 from bids_app.io.processes import usable_processes
 from bids_app.measures import Measure
 from bids_app.stats.edges import Edges
@@ -32,7 +32,9 @@ class Resources:
     def processes(self, cohort: Cohort, jobs: int, bytes_each: float = _PROCESS_BYTES) -> int:
         return usable_processes(int(min(self.nprocs, self._free_bytes(cohort) / bytes_each)), jobs)
 
-    def matrix_buffer(self, measures: Sequence[Measure], cohort: Cohort, parcels: int) -> Room:
+    def matrix_buffer(
+        self, measures: Sequence[Measure], cohort: Cohort, parcels: int
+    ) -> MatrixBuffer:
         """For as many processes as the memory holds with blocks of full width, and one at least."""
         people, levels = len(cohort.people), len(group_codes(cohort)[1])
         shapes = [
@@ -57,9 +59,9 @@ class Resources:
                 cohort.title,
                 (self.memory_mb or 0) + (each - free) / 1e6,
             )
-        processes = self.processes(cohort, len(measures), each + Room.FOR_BLOCKS)
+        processes = self.processes(cohort, len(measures), each + MatrixBuffer.FOR_BLOCKS)
         largest = people * max((keys * edges for keys, edges in shapes), default=0)
-        return Room(self.scratch, processes, largest, free / processes - each)
+        return MatrixBuffer(self.scratch, processes, largest, free / processes - each)
 
     def _free_bytes(self, cohort: Cohort) -> float:
         runs = sum(map(len, cohort.people.values()))

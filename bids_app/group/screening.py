@@ -14,7 +14,7 @@ import pandas as pd
 from bids_app.group.inputs import GroupInputs
 from bids_app.group.options import Inclusion
 from bids_app.inputs.people.phenotypes import Phenotypes, Variable
-from bids_app.signals.signature import same_scans
+from bids_app.signals.signature import find_duplicate_scans
 from bids_app.stats.design import MIN_PER_LEVEL
 from bids_app.store.acquisition import MOTION, People, mean_over_runs
 from bids_app.store.stored import StoredRun
@@ -86,7 +86,7 @@ def screen_runs(
 
 
 def _motion_from_table(phenotypes: Phenotypes) -> dict[str, float]:
-    column = phenotypes.usual(MOTION)
+    column = phenotypes.role_column(MOTION)
     return phenotypes.numbers(column).to_dict() if column else {}
 
 
@@ -123,7 +123,7 @@ def _find_duplicate_scans(people: People) -> dict[str, str]:
     runs = [run for person in people.values() for run in person]
     labels = [label for label, person in people.items() for _ in person]
     signatures, duplicates = [run.signature() for run in runs], dict[str, str]()
-    for later, earlier in same_scans(signatures, signatures):
+    for later, earlier in find_duplicate_scans(signatures, signatures):
         copy, original = runs[later], runs[earlier]
         if earlier < later and labels[later] != labels[earlier]:
             description = f"{copy.record.stem} (the same scan as {original.record.stem})"

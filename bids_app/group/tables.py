@@ -17,9 +17,9 @@ from bids_app.stats import corrected
 from bids_app.stats.design import Design
 from bids_app.stats.edges import count_by_network, significant_by_parcel
 from bids_app.stats.edgewise import MatrixResult
+from bids_app.stats.glm import Effects, fit
 from bids_app.stats.graphs import graph_measures
 from bids_app.stats.least_squares import Outcomes
-from bids_app.stats.linear import Effects, fit
 from bids_app.stats.scales import on_stored_scale
 from bids_app.store.analysis import CohortRecord, file_labels, matrices_name, name_prefix
 from bids_app.store.group_folder import EdgeWriter
@@ -153,7 +153,7 @@ class Tabulator:
             self._stream("edges", edges[list(EDGE_COLUMNS)], level, key)
             rows = {"parcels": by_parcel[key], "networks": by_pair[key]}
             rows["top_edges"] = edges.nsmallest(TOP_EDGES, "p").reset_index(names="edge")
-            if tests.tests[key].largest_by_chance is not None:
+            if tests.tests[key].null_component_sizes is not None:
                 rows["components"], rows["component_edges"] = tests.components(key)
             if summarise:
                 rows["summary"] = pd.DataFrame([tests.summary(key, edges, alpha)])

@@ -53,7 +53,7 @@ def _union(first: Sequence[Item], second: Sequence[Item]) -> tuple[Item, ...]:
     return tuple(dict.fromkeys([*first, *second]))
 
 
-def runs_with(cohort: Cohort, measure: Measure) -> list[list[StoredRun]]:
+def runs_with_measure(cohort: Cohort, measure: Measure) -> list[list[StoredRun]]:
     """Each person's runs that have the measure; none where testing it would be circular."""
     return [
         [r for r in runs if stored_source(r, measure) and not _is_circular(measure, cohort, label)]
@@ -94,7 +94,7 @@ def read_tested_values(
 def _person_means(
     cohort: Cohort, measure: Measure, keys: Sequence[str], shared: np.ndarray, positions: np.ndarray
 ) -> Iterator[list[np.ndarray]]:
-    people = runs_with(cohort, measure)
+    people = runs_with_measure(cohort, measure)
     stored: Iterator[RunValues]
     stored = (_read_run(run, measure, keys, shared) for runs in people for run in runs)
     if cohort.truncated_parcels and measure.kind != "scalar":

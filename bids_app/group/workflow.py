@@ -28,7 +28,7 @@ from bids_app.group.selection import choose_parcels
 from bids_app.group.values import cohort_measures
 from bids_app.group.verdict import with_verdicts
 from bids_app.inputs.layout import open_dataset
-from bids_app.io.folders import holds_result
+from bids_app.io.atomic import holds_result
 from bids_app.io.progress import progress_bar
 from bids_app.io.threads import blas_threads
 from bids_app.options import takes

@@ -268,7 +268,7 @@ def find_series_atlas(root: Path, table: Name, requested: str | None) -> str | N
     label = str(table.atlas)
     if requested and (requested.endswith(ATLAS_EXTENSIONS) or not match_atlas(requested, [label])):
         return resolve_atlas(requested)
-    if copy := own_atlas(root, label):
+    if copy := find_dataset_atlas(root, label):
         return copy
     if image := _halfpipe_atlas(root, label):
         with suppress(InputError):  # HALFpipe needs no table of names, but we do.
@@ -283,7 +283,7 @@ def find_series_atlas(root: Path, table: Name, requested: str | None) -> str | N
     return None
 
 
-def own_atlas(root: Path, label: str) -> str | None:
+def find_dataset_atlas(root: Path, label: str) -> str | None:
     """The dataset's copy of an atlas: an image in MNI space, for centroids, or else its table."""
     folders = (root / "atlases", root / "sourcedata" / "atlases")
     names = [Name.of(path) for folder in folders for path in sorted(folder.rglob("*_dseg.*"))]

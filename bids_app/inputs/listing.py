@@ -1,7 +1,7 @@
 """Index the files in a dataset's `func` folders, and group them by run.
 
 `Listing` indexes the preprocessed dataset, and finds the mask, confounds and sidecars of each image
-or table. `RawSide` finds the files that a run inherits from the raw dataset, such as its events.
+or table. `RawFiles` finds the files that a run inherits from the raw dataset, such as its events.
 """
 
 import re
@@ -66,7 +66,7 @@ class RunFiles:
         return self.data.func_folder.relative_to(dataset.root)
 
 
-class RawSide:
+class RawFiles:
     """Some participants' files in the raw dataset, indexed by pybids on first use.
 
     Indexing takes some tenths of a second, so share one instance among a command's runs. Without a
@@ -134,8 +134,8 @@ class Listing:
         }
 
     @cached_property
-    def raw_files(self) -> RawSide:
-        return RawSide(
+    def raw_files(self) -> RawFiles:
+        return RawFiles(
             self.dataset, [folder.name.removeprefix("sub-") for folder in self._participants]
         )
 

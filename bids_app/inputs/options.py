@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from bids_app.io.cores import available_cores
+from bids_app.io.threads import available_cores
 from bids_app.options import (
     Number,
     Option,

@@ -57,7 +57,7 @@ def _by_name_or_id(path: object, table: pd.DataFrame, parcels: Parcels) -> list[
     by_id = dict(zip(map(str, parcels.ids), parcels.names, strict=True))
     names = set(parcels.names)
     ids = {column.lstrip("#"): column for column in table.columns}
-    if parcels.ids_are_shared and ids.keys() >= by_id.keys() and not names.issuperset(table):
+    if parcels.has_canonical_ids and ids.keys() >= by_id.keys() and not names.issuperset(table):
         # HALFpipe writes a column for every number up to the highest id, empty if that is unused.
         unused = [ids[key] for key in ids.keys() - by_id.keys()]
         if table[unused].isna().all(axis=None):
@@ -74,7 +74,7 @@ def _by_name_or_id(path: object, table: pd.DataFrame, parcels: Parcels) -> list[
 
 def _by_position(path: object, table: pd.DataFrame, parcels: Parcels) -> list[str]:
     """giga_connectome numbers its columns from 0, in the order of the ids that have voxels."""
-    if not parcels.ids_are_shared:
+    if not parcels.has_canonical_ids:
         raise InputError(
             f"{path}: its columns are only numbered, and copies of this atlas differ in their "
             "order. Give --atlas the very file that these series were made with."

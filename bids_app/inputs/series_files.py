@@ -16,7 +16,7 @@ import pandas as pd
 from bids_app.atlases.parcels import Parcels
 from bids_app.errors import InputError
 from bids_app.inputs.series_columns import as_in_atlas, counts_time, in_atlas_order
-from bids_app.inputs.series_tools import (
+from bids_app.inputs.series_formats import (
     dpabi_columns,
     read_conn,
     read_mat,
@@ -46,7 +46,7 @@ _SMOOTHNESS_RATIO = 4
 
 
 @dataclass(frozen=True)
-class Reading:
+class ImportSettings:
     """The user's description of the files to import.
 
     Attributes
@@ -64,7 +64,7 @@ class Reading:
     columns: tuple[int, int] | None = None
 
 
-def read_series_file(path: Path, settings: Reading) -> list[np.ndarray]:
+def read_series_file(path: Path, settings: ImportSettings) -> list[np.ndarray]:
     """Each run's (volumes, parcels) in the atlas's order, with NaN where a value is missing.
 
     Only CONN's files hold more than one run.
@@ -106,7 +106,7 @@ def _parcels_in(
     values: np.ndarray,
     column_names: list[str] | None,
     row_names: list[str] | None,
-    settings: Reading,
+    settings: ImportSettings,
 ) -> str:
     """The parcels' axis: the one labelled with their names or ids, or else with their number."""
     parcels, (rows, columns) = settings.parcels, values.shape
@@ -178,7 +178,7 @@ def _in_atlas_order(
     if names is None or not set(as_in_atlas(names, parcels)) <= set(parcels.names):
         counted = [_GENERIC_NAME.fullmatch(name) for name in names or ()]
         numbers = [int(match[1]) for match in counted if match]
-        if len(numbers) == len(counted) and not parcels.ids_are_shared:
+        if len(numbers) == len(counted) and not parcels.has_canonical_ids:
             raise InputError(
                 f"{path}: does not name its parcels, and copies of this atlas differ in their "
                 "order. Give --atlas the very file that the series were made with."

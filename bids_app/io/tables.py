@@ -215,7 +215,9 @@ def format_rows(table: pd.DataFrame) -> Iterator[bytes]:
     step = _CELLS_AT_ONCE // (table.shape[1] + 1) + 1
     for first in range(0, len(table), step):
         blocks = (part[first : first + step] for part in parts)
-        cells = [spell_rows(block) if block.ndim == 2 else block.tolist() for block in blocks]
+        cells = [
+            format_float_rows(block) if block.ndim == 2 else block.tolist() for block in blocks
+        ]
         yield b"\n".join(map(b"\t".join, zip(*cells, strict=True))) + b"\n"
 
 
@@ -239,7 +241,7 @@ def _format_text(text: str) -> bytes:
     return text.encode()
 
 
-def spell_rows(values: np.ndarray) -> list[bytes]:
+def format_float_rows(values: np.ndarray) -> list[bytes]:
     """Each row of (rows, columns) floats, with tabs between and `n/a` unless finite.
 
     Float32 gets the fewest digits that restore it, and float64 nine. orjson formats them three to

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bids_app.errors import InputError, did_you_mean
-from bids_app.io.atomic import write_json
-from bids_app.io.folders import holds_result, publishing, taking_turn
+from bids_app.io.atomic import holds_result, publishing, taking_turn, write_json
 
 FORMAT_VERSION = 1
 DEFAULT_MODEL = "portable"

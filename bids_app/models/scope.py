@@ -20,7 +20,7 @@ from bids_app.errors import InputError
 from bids_app.models.folder import ModelCard, read_card
 from bids_app.models.inference import Origin
 from bids_app.signals.run import Run
-from bids_app.signals.signature import same_scans
+from bids_app.signals.signature import find_duplicate_scans
 
 _MARGIN = 0.05
 _REST = re.compile(r"rest|rs$|rsfmri", re.IGNORECASE)
@@ -83,7 +83,7 @@ def was_seen(card: ModelCard, origin: Origin, repetition_time: float) -> bool:
     if origin.fingerprint in card.fingerprints or _has_public_id(card, origin, repetition_time):
         return True
     known = card.signatures + (read_card().signatures if card.saw_shipped_cohort else [])
-    return bool(origin.signature and any(same_scans([origin.signature], known)))
+    return bool(origin.signature and any(find_duplicate_scans([origin.signature], known)))
 
 
 def _has_public_id(card: ModelCard, origin: Origin, repetition_time: float) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bids_app.atlases.catalogue import DEFAULT_ATLAS, TABLE_EXTENSIONS, load_atlas, resolve_atlas
-from bids_app.atlases.spaces import fitting_spaces
+from bids_app.atlases.spaces import compatible_spaces
 from bids_app.errors import InputError
 from bids_app.features.analysis import choose_card, denoise_run
 from bids_app.features.base import choose_features
@@ -30,7 +30,7 @@ from bids_app.models.folder import DEFAULT_MODEL, NO_MODEL, ModelCard, find_fold
 from bids_app.participant.job import Job
 from bids_app.participant.options import ParticipantOptions
 from bids_app.participant.run import read_run
-from bids_app.signals.signature import same_scans
+from bids_app.signals.signature import find_duplicate_scans
 from bids_app.store.derivative import linked_dataset
 from bids_app.store.record import RunSettings
 from bids_app.store.stored import StoredRun, stored_in
@@ -115,7 +115,7 @@ def _find_images(options: ParticipantOptions, listing: Listing) -> SelectedRuns:
     if atlas.endswith(TABLE_EXTENSIONS):
         _ = load_atlas(atlas).image_geometry  # A faulty table should not fail run after run.
     label = atlas_label(atlas)
-    runs, unusable = image_runs(listing, fitting_spaces(atlas, options.space))
+    runs, unusable = image_runs(listing, compatible_spaces(atlas, options.space))
     strategy = choose_strategy(options.denoise_strategy)
     if strategy.name not in named_strategies():  # A typing error should not fail run after run.
         read_confounds(runs[0]).columns(strategy.columns)
@@ -157,7 +157,7 @@ def _find_participant_data(
     by_session = {}
     for session in {session for _, session in visits}:
         visit = table.for_session(session)
-        columns = visit.years(), visit.millimetres(), visit.sexes()
+        columns = visit.age_in_years(), visit.mean_fd(), visit.sexes()
         by_session[session] = [column.dropna().to_dict() for column in columns]
     return [
         ParticipantData(*(column.get(label) for column in by_session[session]))
@@ -233,6 +233,6 @@ def _has_source(dataset: Dataset, run: StoredRun) -> bool:
 def _is_same_scan(job: Job, stored: StoredRun) -> bool:
     try:
         denoised = denoise_run(read_run(job)[0], job.settings.min_coverage)
-        return any(same_scans([denoised.signature], [stored.signature()]))
+        return any(find_duplicate_scans([denoised.signature], [stored.signature()]))
     except (InputError, FileNotFoundError):
         return False

@@ -43,7 +43,7 @@ def unmixed_correlations(
     series = run.series[:, run.covered].astype(np.float64)
     sd = series[run.kept].std(axis=0)
     series = (series - series[run.kept].mean(axis=0)) / np.where(sd > 0, sd, 1)
-    imputer = Gaps(run.kept, interpolated=series)
+    imputer = GapImputer(run.kept, interpolated=series)
     coefficients = imputer.transform(series).astype(np.float32)
     power = np.square(coefficients).mean(axis=1)
     matrices = np.zeros((len(gains), len(run.covered), len(run.covered)), np.float32)
@@ -57,7 +57,7 @@ def unmixed_correlations(
     return matrices
 
 
-class Gaps:
+class GapImputer:
     """Imputes censored volumes by their conditional mean under an AR model.
 
     Given the kept volumes k, the missing ones m solve Q_mm x_m = -Q_mk x_k. Q is the banded
@@ -90,7 +90,7 @@ class Gaps:
 
 
 def _dct_weights(
-    imputer: Gaps, power: np.ndarray, squared_gains: np.ndarray
+    imputer: GapImputer, power: np.ndarray, squared_gains: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """`unmixing_weights` in the DCT basis, with the mixing measured by imputing cosines.
 

@@ -46,14 +46,14 @@ def _off_diagonal(matrix: np.ndarray) -> np.ndarray:
 
 def map_correlation(first: np.ndarray, second: np.ndarray) -> float:
     """Pearson's r over the pairwise complete values; NaN if undefined."""
-    pair = shared_values(first, second)
+    pair = pairwise_complete(first, second)
     if pair is None:
         return np.nan
     a, b = pair - pair.mean(axis=1, keepdims=True, dtype=np.float64)
     return float(np.clip(a @ b / np.sqrt((a @ a) * (b @ b)), -1, 1))
 
 
-def shared_values(first: np.ndarray, second: np.ndarray) -> np.ndarray | None:
+def pairwise_complete(first: np.ndarray, second: np.ndarray) -> np.ndarray | None:
     """The (2, n) pairwise complete values; None if n < 3 or either row is constant."""
     finite = np.isfinite(first) & np.isfinite(second)
     both = (first.ravel(), second.ravel()) if finite.all() else (first[finite], second[finite])

@@ -12,7 +12,7 @@ MIN_FREE_VOLUMES = 10
 DRIFT_PERIOD_SECONDS = 128
 
 
-def clean_means(
+def denoise_means(
     means: ParcelMeans, regressors: np.ndarray, kept: np.ndarray, min_coverage: float
 ) -> ParcelMeans:
     """Regress out the confounds and set uncovered parcels to NaN, giving float32 series.

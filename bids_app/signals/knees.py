@@ -16,7 +16,7 @@ from bids_app.signals.run import BANDS, Run
 from bids_app.signals.spectrum import measure_spectrum
 
 # Hz. The knees of ABIDE I, used where no model supplies its training cohort's.
-USUAL_KNEES = (0.055, 0.111)
+DEFAULT_KNEES = (0.055, 0.111)
 BINS_PER_BAND = 3
 # Hz. Below this, the power is dominated by drifts and their removal.
 LOWEST_FITTED = 0.01

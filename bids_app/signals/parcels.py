@@ -46,7 +46,7 @@ def volume_means(
     voxels = np.flatnonzero(columns >= 0)
     # Sort voxels by parcel, so that each sum is over a contiguous slice. int16 sorts fastest.
     voxels = voxels[np.argsort(columns[voxels].astype(np.int16), kind="stable")]
-    counts = count_members(columns[voxels], len(sizes))
+    counts = count_voxels(columns[voxels], len(sizes))
     present = counts > 0
     starts = (np.cumsum(counts) - counts)[present]
     non_finite = np.zeros(len(voxels), bool)
@@ -81,7 +81,7 @@ def block_means(
         members = np.where(usable, columns[start : start + len(block)], -1)
         for parcel in np.unique(members[members >= 0]):
             totals[parcel] += block[members == parcel].sum(axis=0, dtype=np.float64)
-        counts += count_members(members, len(sizes))
+        counts += count_voxels(members, len(sizes))
         start += len(block)
     assert totals is not None
     return _with_coverage(totals.T / np.maximum(counts, 1), counts, sizes)
@@ -113,7 +113,7 @@ def columns_of(labels: np.ndarray, ids: np.ndarray) -> np.ndarray:
     return np.where(ids[nearest] == labels, nearest, -1)
 
 
-def count_members(columns: np.ndarray, parcels: int) -> np.ndarray:
+def count_voxels(columns: np.ndarray, parcels: int) -> np.ndarray:
     """(parcels,) number of voxels in each parcel."""
     return np.bincount(columns[columns >= 0], minlength=parcels)
 
@@ -121,12 +121,12 @@ def count_members(columns: np.ndarray, parcels: int) -> np.ndarray:
 def averaging_matrix(columns: np.ndarray, parcels: int) -> sparse.csr_array:
     """(parcels, voxels) matrix that takes means; a voxel in column -1 gets no weight."""
     voxels = np.flatnonzero(columns >= 0)
-    weights = 1 / count_members(columns, parcels)[columns[voxels]]
+    weights = 1 / count_voxels(columns, parcels)[columns[voxels]]
     return sparse.csr_array((weights, (columns[voxels], voxels)), shape=(parcels, len(columns)))
 
 
 def centroids(columns: np.ndarray, positions: np.ndarray, parcels: int) -> np.ndarray:
     """(parcels, 3) means of (voxels, 3) positions; NaN for a parcel without voxels."""
     sums = [np.bincount(columns, weights=axis, minlength=parcels) for axis in positions.T]
-    counts = count_members(columns, parcels)
+    counts = count_voxels(columns, parcels)
     return np.column_stack(sums) / np.where(counts, counts, np.nan)[:, None]

@@ -44,7 +44,7 @@ def scan_signature(run: Run, first_volume: int = 0) -> str:
     return "".join(characters.ravel())
 
 
-def same_scans(first: Sequence[str], second: Sequence[str]) -> Iterator[tuple[int, int]]:
+def find_duplicate_scans(first: Sequence[str], second: Sequence[str]) -> Iterator[tuple[int, int]]:
     """Yield the positions (in `first`, in `second`) of each pair of signatures of one scan."""
     second_ranks = _decode(second)
     for start in range(0, len(first), _BATCH_SIZE):

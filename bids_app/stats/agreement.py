@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.stats import kendalltau, spearmanr
 
-from bids_app.signals.connectivity import map_correlation, shared_values
+from bids_app.signals.connectivity import map_correlation, pairwise_complete
 from bids_app.stats.design import Design
+from bids_app.stats.glm import contrast_effects
 from bids_app.stats.least_squares import Solver, in_blocks
-from bids_app.stats.linear import contrast_effects
 
 SPLITS = 20
 _HALVES_PER_BATCH, _BLOCK_VALUES = 20, 3 * 2**21
@@ -17,7 +17,7 @@ _HALVES_PER_BATCH, _BLOCK_VALUES = 20, 3 * 2**21
 
 def rank_agreement(first: np.ndarray, second: np.ndarray) -> dict[str, float]:
     """Spearman's rho and Kendall's tau over the values that both have."""
-    pair = shared_values(first, second)
+    pair = pairwise_complete(first, second)
     if pair is None:
         return {"spearman": np.nan, "kendall": np.nan}
     return {"spearman": spearmanr(*pair).statistic, "kendall": kendalltau(*pair).statistic}

@@ -9,9 +9,9 @@ from scipy import stats
 
 from bids_app.errors import InputError
 from bids_app.stats.design import Term, build_design
+from bids_app.stats.glm import fit
 from bids_app.stats.least_squares import Outcomes
-from bids_app.stats.linear import fit
-from bids_app.stats.terms import adjusted_within, tested_within
+from bids_app.stats.terms import within_person_contrast, within_person_covariate
 
 # Cochran's rule: the asymptotic p of chi-squared needs this share of cells to expect so many.
 _MIN_SHARE_OF_CELLS, _MIN_EXPECTED = 0.8, 5
@@ -68,8 +68,8 @@ def compare_by_model(
         return None
     kind = "robust" if clusters is not None else "regression"
     if persons is not None:
-        kind, tested = "within-person", tested_within(tested, persons)
-        main_effects = [adjusted_within(term, persons) for term in main_effects]
+        kind, tested = "within-person", within_person_contrast(tested, persons)
+        main_effects = [within_person_covariate(term, persons) for term in main_effects]
     try:
         design = replace(build_design(tested, main_effects), clusters=clusters, persons=persons)
     except InputError:  # Too few people have the characteristic.

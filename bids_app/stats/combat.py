@@ -17,9 +17,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from bids_app.stats.clusters import membership
 from bids_app.stats.design import Design, Term, orthonormal
 from bids_app.stats.least_squares import Outcomes, Solver
+from bids_app.stats.sandwich import membership
 
 
 class Combat:

@@ -14,8 +14,8 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from bids_app.signals.connectivity import map_correlation
-from bids_app.stats.edgewise import MatrixResult, Tests
-from bids_app.stats.linear import Effects, false_discovery_rates
+from bids_app.stats.edgewise import ContrastResult, MatrixResult
+from bids_app.stats.glm import Effects, false_discovery_rates
 from bids_app.stats.permutation import MIN_PRESENT, familywise_edge_p, familywise_p
 
 POWER = 0.8
@@ -82,14 +82,14 @@ class CorrectedTests:
     networks: Sequence[str]
 
     @cached_property
-    def tests(self) -> dict[str, Tests]:
+    def tests(self) -> dict[str, ContrastResult]:
         return {key: result.tests for key, result in self.results.items() if result.tests}
 
     def edges(self) -> dict[str, pd.DataFrame]:
         tests = self.tests
         tables = effects_tables({k: t.by_edge for k, t in tests.items()}, self.level, self.ends)
-        q_adjusted = _pooled_fdr({k: t.p_with_cuts[self.level] for k, t in tests.items()})
-        nulls = (t.smallest_by_chance for t in tests.values())
+        q_adjusted = _pooled_fdr({k: t.p_cutoff_adjusted[self.level] for k, t in tests.items()})
+        nulls = (t.null_min_p for t in tests.values())
         smallest = [null[self.level] for null in nulls if null is not None]
         for key, table in tables.items():
             table["p_fwe"] = np.nan
@@ -116,7 +116,7 @@ class CorrectedTests:
 
     def components(self, key: str) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The components of a key with p corrected for all keys and both signs; their edges."""
-        nulls = (tests.largest_by_chance for tests in self.tests.values())
+        nulls = (tests.null_component_sizes for tests in self.tests.values())
         largest = [null[self.level] for null in nulls if null is not None]
         components, rows = self.tests[key].components[self.level], []
         for number, part in enumerate(components, start=1):

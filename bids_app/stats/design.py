@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bids_app.errors import InputError
-from bids_app.stats.clusters import Sandwich, less_cluster_means
 from bids_app.stats.leverage import max_partial_leverage
+from bids_app.stats.sandwich import Sandwich, demean_by_cluster
 
 MIN_PER_LEVEL = 3
 _TOLERANCE = 1e-6
@@ -146,7 +146,7 @@ class Design:
     def weighted(self, weights: np.ndarray) -> "Design":
         return replace(self, weights=self.weights * weights)
 
-    def suited_like(self, other: "Design") -> "Design":
+    def with_weights_of(self, other: "Design") -> "Design":
         """With the weights and `heavy_tails` estimated for another model of the same values."""
         return replace(self, weights=other.weights, heavy_tails=other.heavy_tails)
 
@@ -164,7 +164,7 @@ def build_design(contrast: Term, covariates: Sequence[Term]) -> Design:
             f"{people} people are too few for a model with {parameters} parameters ({names}). "
             "Add participants, or name fewer columns with --covariates."
         )
-    require_separable(contrast, covariates)
+    require_estimable(contrast, covariates)
     scales = np.linalg.norm(tested, axis=0)
     return Design(contrast, np.hstack([nuisance, tested / scales]), scales, strata, np.ones(people))
 
@@ -188,7 +188,7 @@ def variance_inflation(contrast: Term, covariates: Sequence[Term], added: Sequen
     return float((variances([*covariates, *added]) / variances(covariates)).max(initial=1))
 
 
-def require_separable(contrast: Term, covariates: Sequence[Term]) -> None:
+def require_estimable(contrast: Term, covariates: Sequence[Term]) -> None:
     """Refuse a contrast that is collinear with the covariates, and name those at fault."""
 
     def is_collinear(terms: Sequence[Term]) -> bool:
@@ -203,7 +203,7 @@ def require_separable(contrast: Term, covariates: Sequence[Term]) -> None:
         )
 
 
-def refuse_one_person_tests(contrast: Term, covariates: Sequence[Term]) -> None:
+def refuse_high_leverage(contrast: Term, covariates: Sequence[Term]) -> None:
     """Refuse an estimable contrast if, in each tested column, one person has most leverage."""
 
     def leverage(terms: Sequence[Term]) -> float:
@@ -228,7 +228,7 @@ def refuse_one_person_tests(contrast: Term, covariates: Sequence[Term]) -> None:
     )
 
 
-def stratifying(covariates: Sequence[Term]) -> Term | None:
+def stratifying_covariate(covariates: Sequence[Term]) -> Term | None:
     """The covariate that forms the strata: the one with the most categories."""
     factors = [term for term in covariates if term.categorical]
     return max(factors, key=lambda term: len(np.unique(term.values)), default=None)
@@ -245,13 +245,13 @@ def _residualise(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The strata, a basis of the other covariates, and the contrast residualised on both."""
     people = len(contrast.values)
-    absorbed = stratifying(covariates)
+    absorbed = stratifying_covariate(covariates)
     # Numbered as they appear, so that permutations do not depend on what the strata are called.
     strata = pd.factorize(absorbed.values if absorbed else np.zeros(people))[0]
     varying = [term for term in covariates if term is not absorbed and np.ptp(term.values) > 0]
     others = np.hstack([np.empty((people, 0)), *(term.columns() for term in varying)])
-    nuisance = orthonormal(less_cluster_means(others, strata) / _lengths(others))
-    tested = less_cluster_means(contrast.columns(), strata)
+    nuisance = orthonormal(demean_by_cluster(others, strata) / _lengths(others))
+    tested = demean_by_cluster(contrast.columns(), strata)
     return strata, nuisance, tested - nuisance @ (nuisance.T @ tested)
 
 

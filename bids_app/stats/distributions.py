@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.special import betainc
 
-from bids_app.stats.clusters import less_cluster_means
+from bids_app.stats.sandwich import demean_by_cluster
 
 # The sample sizes needed for the mean and quartiles, and for the tails and density.
-FEWEST_SHOWN, FEWEST_FOR_SHAPE = 5, 20
+MIN_N_SHOWN, MIN_N_FOR_DENSITY = 5, 20
 QUARTILES, TAILS = {"q25": 0.25, "median": 0.5, "q75": 0.75}, {"q05": 0.05, "q95": 0.95}
 # The density at even steps from `q05` to `q95`.
 DENSITIES = tuple(f"density{step:02}" for step in range(1, 22))
@@ -23,7 +23,7 @@ def partial_residuals(
     known, result = np.isfinite(values), values.astype(float)
     table = np.column_stack([values, kept, covariates])[known]
     codes = np.zeros(len(values)) if persons is None else persons
-    centred = less_cluster_means(table, np.unique(codes[known], return_inverse=True)[1])
+    centred = demean_by_cluster(table, np.unique(codes[known], return_inverse=True)[1])
     columns = centred[:, 1:] / np.maximum(table[:, 1:].std(axis=0), 1e-12)
     slopes, first = np.linalg.lstsq(columns, centred[:, 0], rcond=1e-9)[0], kept.shape[1]
     result[known] = table[:, 0].mean() + centred[:, 0] - columns[:, first:] @ slopes[first:]
@@ -33,13 +33,13 @@ def partial_residuals(
 def summarise(values: np.ndarray, people: int) -> dict[str, float]:
     """Mean, quantiles and density of (rows,) `values`; NaN where there are too few `people`."""
     summary = dict.fromkeys(("mean", *QUARTILES, *TAILS, *DENSITIES), np.nan)
-    if people < FEWEST_SHOWN:
+    if people < MIN_N_SHOWN:
         return summary
     ordered = np.sort(values)
-    shares = QUARTILES | (TAILS if people >= FEWEST_FOR_SHAPE else {})
+    shares = QUARTILES | (TAILS if people >= MIN_N_FOR_DENSITY else {})
     summary |= {name: _harrell_davis_quantile(ordered, share) for name, share in shares.items()}
     summary["mean"] = values.mean()
-    if people >= FEWEST_FOR_SHAPE and summary["q95"] > summary["q05"]:
+    if people >= MIN_N_FOR_DENSITY and summary["q95"] > summary["q05"]:
         steps = np.linspace(summary["q05"], summary["q95"], len(DENSITIES))
         # Scott's rule, with the SD of a normal distribution that has these tails.
         width = np.ptp(steps) / 3.29 * len(values) ** -0.2

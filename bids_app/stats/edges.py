@@ -70,7 +70,7 @@ def means_by_set(outcomes: Outcomes, sets: sparse.csr_array) -> np.ndarray:
     return sums.means()
 
 
-def means_over(
+def means_over_edge_sets(
     columns: Callable[[np.ndarray], np.ndarray], sets: Sequence[tuple[np.ndarray, np.ndarray]]
 ) -> np.ndarray:
     """(people, sets) signed means, for sets that are each some edges' positions and signs.

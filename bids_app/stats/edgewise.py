@@ -16,53 +16,53 @@ from scipy import sparse
 from bids_app.stats.agreement import split_half_agreement
 from bids_app.stats.design import Design
 from bids_app.stats.edges import BlockMembership, Edges, EdgeSetSums
+from bids_app.stats.glm import Effects, contrast_effects, fit, one_sample_t_test
 from bids_app.stats.least_squares import Outcomes, Solution, Solver
-from bids_app.stats.linear import Effects, contrast_effects, fit, fit_mean
 from bids_app.stats.permutation import Component, NullDistribution, find_components
-from bids_app.stats.variance import suited_to
+from bids_app.stats.variance import estimate_wls_weights
 
 # A mean over edges whose SD is under this share of single edges' is constant, by centring.
 _MIN_RELATIVE_SD = 1e-4
 
 
 @dataclass(frozen=True)
-class Models:
+class GlmSpec:
     """What to fit to each edge. Every part is optional.
 
     Attributes
     ----------
     contrast : the design of the test
     other_references : the same, with each later level but the last as the reference
-    with_cuts : the test, also adjusted for the two cut-off frequencies
+    cutoff_adjusted_design : the test, also adjusted for the two cut-off frequencies
     motion : a design with mean displacement as the tested term
-    orders : the `draws` of `permutation.NullDistribution`
+    permutation_indices : the `draws` of `permutation.NullDistribution`
     networks : (parcels,) integer codes
     centred : the values are centred log-ratios, so the mean of a row is zero and is not tested
     levels : (people,) codes of the groups whose means are wanted
     against_zero : whether to run the one-sample t-test, on the means of any (people,) `clusters`
-    halves : whether to compute the split-half agreement of the t maps
+    split_half : whether to compute the split-half agreement of the t maps
     equal_variance : never weight the groups by their variances
     threads : how many the permutations may use
     """
 
     contrast: Design | None = None
     other_references: tuple[Design, ...] = ()
-    with_cuts: Design | None = None
+    cutoff_adjusted_design: Design | None = None
     motion: Design | None = None
-    orders: np.ndarray | None = None
+    permutation_indices: np.ndarray | None = None
     networks: np.ndarray | None = None
     centred: bool = False
     levels: np.ndarray | None = None
     against_zero: bool = False
     clusters: np.ndarray | None = None
-    halves: bool = False
+    split_half: bool = False
     equal_variance: bool = False
     seed: int = 0
     threads: int = 1
 
-    def contrast_only(self) -> "Models":
+    def contrast_only(self) -> "GlmSpec":
         """Without the checks, the permutations, the means and the other references."""
-        return Models(
+        return GlmSpec(
             self.contrast,
             networks=self.networks,
             centred=self.centred,
@@ -71,19 +71,19 @@ class Models:
 
 
 @dataclass(frozen=True)
-class Tests:
+class ContrastResult:
     """The contrast's results for one matrix. Arrays and lists run over its tested columns first.
 
     Attributes
     ----------
     by_parcel, by_network_pair, overall : tests of each person's mean over these sets of edges
     network_pairs : (pairs, 2) codes of the networks in `by_network_pair`
-    p_with_cuts : (tested, edges), NaN without that design
+    p_cutoff_adjusted : (tested, edges), NaN without that design
     half_cohort_r : (tested,) split-half correlation of the t maps
     variances : (people,) relative variances, whose inverses weighted the fits
     components : the observed ones of the network-based statistic
-    largest_by_chance : (tested, permutations) edges in the largest component, or None
-    smallest_by_chance : (tested, permutations) smallest p of any edge, or None
+    null_component_sizes : (tested, permutations) edges in the largest component, or None
+    null_min_p : (tested, permutations) smallest p of any edge, or None
     """
 
     by_edge: Effects
@@ -91,12 +91,12 @@ class Tests:
     by_network_pair: Effects
     overall: Effects
     network_pairs: np.ndarray
-    p_with_cuts: np.ndarray
+    p_cutoff_adjusted: np.ndarray
     half_cohort_r: np.ndarray
     variances: np.ndarray
     components: list[list[Component]]
-    largest_by_chance: np.ndarray | None
-    smallest_by_chance: np.ndarray | None
+    null_component_sizes: np.ndarray | None
+    null_min_p: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -116,8 +116,8 @@ class MatrixResult:
     network_pairs: np.ndarray
     motion: Effects | None
     against_zero: Effects | None
-    tests: Tests | None
-    other_references: list[Tests]
+    tests: ContrastResult | None
+    other_references: list[ContrastResult]
 
     @property
     def mean(self) -> np.ndarray:
@@ -136,7 +136,7 @@ class EdgeBlocks(Protocol):
 
 
 def analyse_matrices(
-    edges: Edges, matrices: Mapping[str, EdgeBlocks], spec: Models, with_differences: bool = False
+    edges: Edges, matrices: Mapping[str, EdgeBlocks], spec: GlmSpec, with_differences: bool = False
 ) -> tuple[dict[str, MatrixResult], dict[str, MatrixResult]]:
     """The results by key, and the contrast's test of each person's differences, such as `low-high`.
 
@@ -155,7 +155,7 @@ def analyse_matrices(
         f"{a}-{b}": _MatrixFit(edges, sets.shape[1], samples[a] - samples[b], spec.contrast_only())
         for a, b in pairs
     }
-    if spec.contrast and spec.halves:
+    if spec.contrast and spec.split_half:
         contrasts = [matrix_fit.contrasts[0] for matrix_fit in fits.values()]
         r = split_half_agreement([c.design for c in contrasts], [*samples.values()], spec.seed)
         for contrast, agreement in zip(contrasts, r, strict=True):
@@ -175,7 +175,7 @@ def analyse_matrices(
 
 
 def _read_blocks(
-    matrices: Mapping[str, EdgeBlocks], spec: Models
+    matrices: Mapping[str, EdgeBlocks], spec: GlmSpec
 ) -> Iterator[tuple[slice, dict[str, Outcomes]]]:
     """Each block's range of edges, and its values by key."""
     # SciPy's sparse products copy an array in the wrong memory order. Sums over a cluster need each
@@ -193,10 +193,10 @@ def _read_blocks(
 class _MatrixFit:
     """Accumulates a `MatrixResult` over blocks of edges."""
 
-    def __init__(self, edges: Edges, n_sets: int, sample: np.ndarray, spec: Models) -> None:
+    def __init__(self, edges: Edges, n_sets: int, sample: np.ndarray, spec: GlmSpec) -> None:
         self.edges, self.spec, self.contrasts = edges, spec, []
         if spec.contrast:
-            weighted = suited_to(sample, spec.contrast, spec.equal_variance)
+            weighted = estimate_wls_weights(sample, spec.contrast, spec.equal_variance)
             others = (replace(spec.contrast_only(), contrast=d) for d in spec.other_references)
             self.contrasts = [_ContrastFit(edges, weighted, each) for each in (spec, *others)]
         self.designs = [design for contrast in self.contrasts for design in contrast.designs]
@@ -215,7 +215,7 @@ class _MatrixFit:
         if self.spec.motion:
             self.motion.append(contrast_effects(next(solutions)))
         if self.spec.against_zero:
-            self.against_zero.append(fit_mean(outcomes, self.spec.clusters))
+            self.against_zero.append(one_sample_t_test(outcomes, self.spec.clusters))
         self.means.append(_group_means(outcomes, self.spec.levels))
         self.set_sums.add(outcomes, sets)
         n_values = len(outcomes.centred) * len(self.edges)
@@ -266,17 +266,19 @@ def _group_means(outcomes: Outcomes, levels: np.ndarray | None) -> np.ndarray:
 class _ContrastFit:
     """Accumulates one contrast's tests. Its `designs` are the test, and any cut-off adjustment."""
 
-    def __init__(self, edges: Edges, weighted: Design, spec: Models) -> None:
+    def __init__(self, edges: Edges, weighted: Design, spec: GlmSpec) -> None:
         self.edges, self.variances = edges, 1 / weighted.weights
-        self.designs = [d.suited_like(weighted) for d in (spec.contrast, spec.with_cuts) if d]
+        self.designs = [
+            d.with_weights_of(weighted) for d in (spec.contrast, spec.cutoff_adjusted_design) if d
+        ]
         self.design, n_tested = self.designs[0], len(weighted.tested)
         self.omnibus = n_tested > 1
         self.half_cohort_r = np.full(n_tested, np.nan)
         self.effects: list[Effects] = []
-        self.p_with_cuts = np.full((n_tested, len(edges)), np.nan)
+        self.p_cutoff_adjusted = np.full((n_tested, len(edges)), np.nan)
         self.null = None
-        if spec.orders is not None:
-            self.null = NullDistribution(self.design, spec.orders, spec.threads)
+        if spec.permutation_indices is not None:
+            self.null = NullDistribution(self.design, spec.permutation_indices, spec.threads)
 
     def add(self, solutions: Sequence[Solution], start: int) -> None:
         """Test the edges of one block, from a solution for each of `designs`."""
@@ -284,24 +286,24 @@ class _ContrastFit:
         self.effects.append(contrast_effects(solution, self.omnibus))
         if adjusted:
             end = start + len(solution.total)
-            self.p_with_cuts[:, start:end] = contrast_effects(adjusted[0]).p
+            self.p_cutoff_adjusted[:, start:end] = contrast_effects(adjusted[0]).p
         if self.null:
             self.null.add(solution, start)
 
-    def finish(self, set_means: list[Outcomes], network_pairs: np.ndarray) -> Tests:
+    def finish(self, set_means: list[Outcomes], network_pairs: np.ndarray) -> ContrastResult:
         by_edge, people = Effects.join(self.effects), len(self.variances)
         by_parcel, by_pair, overall = (fit(self.design, means, self.omnibus) for means in set_means)
         levels = range(len(self.design.tested) if self.null else 0)
-        return Tests(
+        return ContrastResult(
             by_edge=by_edge,
             by_parcel=by_parcel,
             by_network_pair=by_pair,
             overall=overall,
             network_pairs=network_pairs,
-            p_with_cuts=self.p_with_cuts,
+            p_cutoff_adjusted=self.p_cutoff_adjusted,
             half_cohort_r=self.half_cohort_r,
             variances=self.variances,
             components=[find_components(self.edges, by_edge, level, people) for level in levels],
-            largest_by_chance=self.null.largest_components(self.edges) if self.null else None,
-            smallest_by_chance=self.null.smallest_p() if self.null else None,
+            null_component_sizes=self.null.largest_components(self.edges) if self.null else None,
+            null_min_p=self.null.smallest_p() if self.null else None,
         )

@@ -9,10 +9,10 @@ from collections.abc import Mapping
 import numpy as np
 from scipy.special import stdtr
 
-from bids_app.stats.clusters import less_cluster_means
 from bids_app.stats.design import Design
+from bids_app.stats.glm import influence
 from bids_app.stats.least_squares import Outcomes, solve
-from bids_app.stats.linear import influence
+from bids_app.stats.sandwich import demean_by_cluster
 
 _IMBALANCE_P, _MIN_DIFFERENCE = 0.01, 0.02
 # The SD over tests of the bias that remains after the corrections, in Cohen's d for an imbalance
@@ -21,7 +21,7 @@ _IMBALANCE_P, _MIN_DIFFERENCE = 0.01, 0.02
 _BIAS = {"length": 0.12, "censoring": 0.12, "coverage": 0.4}
 
 
-def find_gaps(design: Design, amounts: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def find_scan_imbalance(design: Design, amounts: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """By amount of data, the (tested,) size of the contrast's effect on it, if significant.
 
     `amounts` has the (people,) logarithms of a run's `length` and of the share that `censoring`
@@ -30,8 +30,8 @@ def find_gaps(design: Design, amounts: Mapping[str, np.ndarray]) -> dict[str, np
     imbalance = {}
     for name, values in amounts.items():
         values = values.reshape(len(values), -1)
-        overall = np.abs(clear_slopes(design, values.mean(axis=1, keepdims=True)))[:, 0]
-        size = np.maximum(overall, np.abs(clear_slopes(design, values)).mean(axis=1))
+        overall = np.abs(significant_slopes(design, values.mean(axis=1, keepdims=True)))[:, 0]
+        size = np.maximum(overall, np.abs(significant_slopes(design, values)).mean(axis=1))
         if size.any():
             imbalance[name] = size
     return imbalance
@@ -43,7 +43,7 @@ def expected_bias(imbalance: Mapping[str, np.ndarray], relative: bool) -> np.nda
     return np.sqrt(sum((_BIAS[name] * imbalance[name]) ** 2 for name in counted))
 
 
-def clear_slopes(
+def significant_slopes(
     design: Design, values: np.ndarray, min_difference: float = _MIN_DIFFERENCE
 ) -> np.ndarray:
     """(tested, columns) adjusted slopes of (people, columns) values on the contrast, or 0.
@@ -53,7 +53,7 @@ def clear_slopes(
     variance, which `glm.fit` does not test, count as significant.
     """
     if design.persons is not None:
-        values = less_cluster_means(values, design.persons)
+        values = demean_by_cluster(values, design.persons)
     weights, outcomes = influence(design), Outcomes.of(values)
     slopes = weights.T @ outcomes.centred
     df = max(design.degrees_of_freedom - int((design.weights == 0).sum()), 1)

@@ -15,11 +15,11 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import chdtri, stdtr, stdtrit
 
 from bids_app.io.threads import blas_threads
-from bids_app.stats.clusters import membership
 from bids_app.stats.design import Design, orthonormal
 from bids_app.stats.edges import Edges
+from bids_app.stats.glm import Effects, complete_data_df, influence
 from bids_app.stats.least_squares import Solution
-from bids_app.stats.linear import Effects, complete_df, influence
+from bids_app.stats.sandwich import membership
 
 # The component-forming threshold, and the share of people who must have an edge for it to count.
 EDGE_P = 0.001
@@ -78,7 +78,7 @@ def familywise_edge_p(p: np.ndarray, null_p: Sequence[np.ndarray]) -> np.ndarray
     return (1 + np.searchsorted(null, p * (1 + 1e-4), side="right")) / (1 + len(null))
 
 
-def draw_orders(strata: np.ndarray, permutations: int, seed: int) -> np.ndarray:
+def draw_permutations(strata: np.ndarray, permutations: int, seed: int) -> np.ndarray:
     """(permutations, people) indices that permute people within their strata."""
     generator = np.random.default_rng(seed)
     indices = np.empty((permutations, len(strata)), dtype=np.int32)
@@ -88,7 +88,7 @@ def draw_orders(strata: np.ndarray, permutations: int, seed: int) -> np.ndarray:
     return indices
 
 
-def draw_signs(clusters: np.ndarray, draws: int, seed: int) -> np.ndarray:
+def draw_sign_flips(clusters: np.ndarray, draws: int, seed: int) -> np.ndarray:
     """(draws, clusters) Rademacher weights: +1 or -1."""
     generator = np.random.default_rng(seed)
     return 2 * generator.integers(2, size=(draws, clusters.max() + 1), dtype=np.int8) - 1
@@ -102,7 +102,7 @@ class NullDistribution:
     """
 
     def __init__(self, design: Design, draws: np.ndarray, threads: int = 1) -> None:
-        self._threads, self._df = threads, complete_df(design)
+        self._threads, self._df = threads, complete_data_df(design)
         if design.clusters is not None:  # The bootstrap loses no degrees of freedom to covariates.
             self._df = np.maximum(design.sandwich.effective_n_clusters - 1, self._df)
         self._critical = -stdtrit(self._df, EDGE_P / 2)

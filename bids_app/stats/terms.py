@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 from scipy.interpolate import CubicSpline
 
-from bids_app.stats.clusters import cluster_means, less_cluster_means
 from bids_app.stats.design import Term
+from bids_app.stats.sandwich import cluster_means, demean_by_cluster
 
 Transform = Literal["spline", "log", "linear"]
 
@@ -107,12 +107,12 @@ def varies_within(term: Term, persons: np.ndarray) -> bool:
     return _within_person_columns(term, persons).shape[1] > 0
 
 
-def tested_within(term: Term, persons: np.ndarray) -> Term:
+def within_person_contrast(term: Term, persons: np.ndarray) -> Term:
     """Centre the term within each person, which equals fitting a fixed effect for each."""
-    return replace(term, coding=less_cluster_means(term.columns(), persons))
+    return replace(term, coding=demean_by_cluster(term.columns(), persons))
 
 
-def adjusted_within(term: Term, persons: np.ndarray) -> Term:
+def within_person_covariate(term: Term, persons: np.ndarray) -> Term:
     """The same for a covariate. A time-invariant one stays as it is, and has no effect."""
     if not varies_within(term, persons):
         return term
@@ -141,5 +141,5 @@ def with_reference(term: Term, reference: int) -> Term:
 
 def _within_person_columns(term: Term, persons: np.ndarray) -> np.ndarray:
     columns = term.columns()
-    changes = less_cluster_means(columns, persons)
+    changes = demean_by_cluster(columns, persons)
     return changes[:, np.abs(changes).max(axis=0) > 1e-9 * np.abs(columns).max(axis=0)]

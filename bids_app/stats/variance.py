@@ -12,9 +12,9 @@ import numpy as np
 from scipy.stats import kruskal
 
 from bids_app.stats.design import Design
+from bids_app.stats.glm import influence
 from bids_app.stats.least_squares import Outcomes, solve, solve_in_blocks
 from bids_app.stats.leverage import has_heavy_tails
-from bids_app.stats.linear import influence
 
 # Weights are used if pooling would understate an estimate's variance by more than this factor,
 # and a Kruskal-Wallis test of the variances is below this p.
@@ -26,7 +26,7 @@ SITE_PRIOR_DF = 8
 MIN_POOLED_OUTCOMES = 10
 
 
-def suited_to(
+def estimate_wls_weights(
     values: Outcomes | np.ndarray, design: Design, equal_variance: bool = False
 ) -> Design:
     """Estimate each group's variance, and flag heavy tails. Return the design with both.

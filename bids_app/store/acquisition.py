@@ -109,7 +109,7 @@ def with_scan_settings(covariates: Sequence[Variable], people: People) -> list[V
 
 
 def read_amounts(people: People) -> dict[str, np.ndarray]:
-    """The `AMOUNTS`, as `stats.imbalance.find_gaps` takes them."""
+    """The `AMOUNTS`, as `stats.imbalance.find_scan_imbalance` takes them."""
     table = acquisition_table(people)
     return {
         "length": np.log(table["length"].to_numpy()),
@@ -131,7 +131,7 @@ def _has_signal(run: StoredRun) -> np.ndarray:
     return np.isfinite(run.values(measure.name, measure.keys[0])).any(axis=1)
 
 
-def voxel_shares(people: People) -> np.ndarray:
+def voxel_coverage(people: People) -> np.ndarray:
     """(people, parcels) share of each parcel's voxels that was measured; NaN where unknown."""
     return np.array([np.mean([run.coverage() for run in runs], axis=0) for runs in people.values()])
 

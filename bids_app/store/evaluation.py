@@ -12,8 +12,14 @@ import numpy as np
 import pandas as pd
 
 from bids_app.errors import InputError
-from bids_app.io.atomic import replacing, write_json
-from bids_app.io.folders import files_in, holds_result, listed_files, publishing
+from bids_app.io.atomic import (
+    files_in,
+    holds_result,
+    listed_files,
+    publishing,
+    replacing,
+    write_json,
+)
 from bids_app.io.tables import read_json, write_table
 from bids_app.measures import Measure, Output
 from bids_app.store.outputs import read_values, write_output

@@ -19,8 +19,7 @@ from isal import igzip
 
 from bids_app.atlases.parcels import Parcels
 from bids_app.errors import InputError
-from bids_app.io.atomic import write_json
-from bids_app.io.folders import files_in, listed_files, locked, publishing
+from bids_app.io.atomic import files_in, listed_files, locked, publishing, write_json
 from bids_app.io.tables import (
     format_rows,
     header_line,

@@ -21,10 +21,10 @@ from bids_app.errors import InputError, did_you_mean
 from bids_app.io.limits import MAX_PARCELS, refuse_above
 from bids_app.io.nifti import open_image, read_volume, write_image
 from bids_app.io.tables import (
+    format_float_rows,
     header_line,
     read_written_table,
     require_file,
-    spell_rows,
     write_table,
 )
 from bids_app.measures import Measure, Output
@@ -101,7 +101,7 @@ def write_series(path: Path, series: np.ndarray, labels: Sequence[str]) -> None:
     with path.open("wb") as file:
         file.write(header_line(labels).encode())
         for block in np.array_split(np.asarray(series, np.float32), series.size // 2**16 + 1):
-            file.writelines(row + b"\n" for row in spell_rows(block))
+            file.writelines(row + b"\n" for row in format_float_rows(block))
 
 
 def write_matrices(path: Path, matrices: Mapping[str, np.ndarray], labels: Sequence[str]) -> None:

@@ -10,15 +10,15 @@ import pandas as pd
 from sklearn.decomposition import FactorAnalysis
 
 from bids_app.errors import InputError
-from bids_app.inputs.given import given_people
+from bids_app.inputs.api import phenotypes_from_frame
 from bids_app.inputs.people.phenotypes import Phenotypes
-from bids_app.inputs.people.study import join_tables, tell_columns_apart
+from bids_app.inputs.people.study import disambiguate_columns, join_tables
 from bids_app.inputs.people.table import (
     ID_COLUMNS,
-    loose_label,
+    label_key,
     read_ids,
     read_people_table,
-    without_prefix,
+    strip_sub_prefix,
 )
 from bids_app.io.atomic import write_json
 from bids_app.io.tables import SUMMARY_ROWS, column_key, find_column, write_table
@@ -71,7 +71,7 @@ def composite(scales: pd.DataFrame) -> Composite:
     table = pd.DataFrame(scales)
     if ids := find_column(table, ID_COLUMNS, "scales"):
         table = table.set_index(ids)
-    people = given_people(table, "scales")
+    people = phenotypes_from_frame(table, "scales")
     numbers = pd.DataFrame({name: people.numbers(name).to_numpy() for name in people.cells})
     return _combine_scales(numbers.set_axis(table.index).set_axis(table.columns, axis="columns"))
 
@@ -173,11 +173,11 @@ def _read_tables(paths: Sequence[Path]) -> Phenotypes:
     labels: set[str] = set()
     for path in paths:
         ids = read_ids(path, labels)
-        known = {*map(loose_label, labels)}
-        written = (without_prefix(cell) for cell in ids if column_key(cell) not in SUMMARY_ROWS)
-        labels.update(label for label in written if loose_label(label) not in known)
+        known = {*map(label_key, labels)}
+        written = (strip_sub_prefix(cell) for cell in ids if column_key(cell) not in SUMMARY_ROWS)
+        labels.update(label for label in written if label_key(label) not in known)
     tables = [read_people_table(path, labels) for path in paths]
-    return join_tables(tell_columns_apart([], tables), ())
+    return join_tables(disambiguate_columns([], tables), ())
 
 
 def _require_factor(scales: pd.DataFrame) -> None:

@@ -18,10 +18,9 @@ from bids_app.atlases.label_files import find_label_file
 from bids_app.errors import InputError
 from bids_app.inputs.people.study import join_tables
 from bids_app.inputs.people.table import PeopleTable, read_people_table
-from bids_app.inputs.series_files import EXTENSIONS, Reading, read_series_file
-from bids_app.inputs.series_tools import TOOL_PATTERNS
-from bids_app.io.atomic import write_json
-from bids_app.io.folders import holds_result, publishing
+from bids_app.inputs.series_files import EXTENSIONS, ImportSettings, read_series_file
+from bids_app.inputs.series_formats import TOOL_PATTERNS
+from bids_app.io.atomic import holds_result, publishing, write_json
 from bids_app.io.limits import check_repetition_time
 from bids_app.io.names import atlas_label, join
 from bids_app.io.progress import progress_bar
@@ -78,8 +77,10 @@ def import_series(options: ImportOptions) -> Path:
     atlas = resolve_atlas(str(options.atlas))
     label, parcels = atlas_label(atlas), load_atlas(atlas).parcels
     if atlas in _ONE_ORDER:
-        parcels = replace(parcels, ids_are_shared=True)
-    reading = Reading(parcels, atlas, options.parcels_in, options.variable, options.column_range)
+        parcels = replace(parcels, has_canonical_ids=True)
+    reading = ImportSettings(
+        parcels, atlas, options.parcels_in, options.variable, options.column_range
+    )
     beside = (source / f"participants.{ending}" for ending in ("tsv", "csv"))
     table = options.participants_file or next(filter(Path.exists, beside), None)
     table_path = Path(table) if table else None

@@ -123,7 +123,7 @@ def read_cohort(options: JobOptions, card: ModelCard | None = None) -> TrainingC
     )
     if column:
         logger.info("People with the same '%s' are never on both sides of a split.", column)
-    for role, name in (("family", column), ("site", phenotypes.usual("site"))):
+    for role, name in (("family", column), ("site", phenotypes.role_column("site"))):
         people.table[role] = phenotypes.categories(name) if name else None
     cohort = TrainingCohort(samples, stored, people, column, target, phenotypes)
     return cohort.only(people.table.index)
@@ -164,7 +164,9 @@ def _with_age_and_sex(
     samples: Sequence[Sample], phenotypes: Phenotypes, target: str
 ) -> list[Sample]:
     """A run keeps the age that the participant level found for its session, if it found one."""
-    ages, sexes = (values.dropna().to_dict() for values in (phenotypes.years(), phenotypes.sexes()))
+    ages, sexes = (
+        values.dropna().to_dict() for values in (phenotypes.age_in_years(), phenotypes.sexes())
+    )
     role = next((role for role in ("age", "sex") if phenotypes.has_role(target, role)), None)
     described = []
     for sample in samples:
@@ -181,7 +183,7 @@ def _read_covariates(
     """Age, sex and motion as numbers, as far as they are known and are not the target."""
     table = pd.DataFrame(index=phenotypes.cells.index)
     for role in ("age", "sex", "mean_fd"):
-        if (name := phenotypes.usual(role)) and not phenotypes.has_role(target, role):
+        if (name := phenotypes.role_column(role)) and not phenotypes.has_role(target, role):
             covariate = phenotypes.covariate(name)
             codes = {level: number for number, level in enumerate(covariate.levels)}
             table[role] = covariate.values.map(codes) if codes else covariate.values

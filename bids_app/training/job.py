@@ -13,8 +13,8 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from bids_app.errors import InputError
+from bids_app.io.atomic import taking_turn
 from bids_app.io.checksums import remembered_sha256
-from bids_app.io.folders import taking_turn
 from bids_app.io.threads import blas_threads
 from bids_app.models.recipe import Recipe
 from bids_app.store.stored import PREDICTION, StoredRun

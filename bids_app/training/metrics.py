@@ -22,7 +22,7 @@ from bids_app.stats.accuracy import (
     p_above_chance,
     resample,
 )
-from bids_app.stats.clusters import less_cluster_means
+from bids_app.stats.sandwich import demean_by_cluster
 from bids_app.store.acquisition import TITLES
 from bids_app.store.evaluation import ADJUSTED, MODEL, SITES, WITHIN_SITES, MethodVerdict
 from bids_app.training.samples import Sample
@@ -188,7 +188,7 @@ def _resampled(
 def _residual_ranks(scores: np.ndarray, imbalances: pd.DataFrame, strata: np.ndarray) -> np.ndarray:
     """What the imbalances, and their ranks, leave of the scores' ranks within each stratum."""
     columns = np.column_stack([rankdata(scores), imbalances, imbalances.rank()])
-    ranks, nuisance = np.hsplit(less_cluster_means(columns, pd.factorize(strata)[0]), [1])
+    ranks, nuisance = np.hsplit(demean_by_cluster(columns, pd.factorize(strata)[0]), [1])
     # Rounded, so that scores which the imbalances explain in full stay tied.
     return (ranks - nuisance @ np.linalg.lstsq(nuisance, ranks)[0])[:, 0].round(6)
 

@@ -19,7 +19,7 @@ from bids_app.io.progress import Update
 from bids_app.measures import Output
 from bids_app.models.base import CohortShape, Model
 from bids_app.models.inference import Origin, RunData
-from bids_app.signals.knees import USUAL_KNEES, Knees
+from bids_app.signals.knees import DEFAULT_KNEES, Knees
 from bids_app.signals.run import Run
 from bids_app.store.stored import StoredRun
 from bids_app.training.processes import ProcessGroup
@@ -76,8 +76,8 @@ def cohort_shape(samples: Iterable[Sample]) -> CohortShape:
     training = [sample for sample in samples if sample.source.role == "train"]
     firsts = [sample.knees.first for sample in training if sample.knees.first]
     seconds = [sample.knees.second for sample in training if sample.knees.second]
-    first = float(np.median(firsts)) if 2 * len(firsts) >= len(training) else USUAL_KNEES[0]
-    usual_second = first * USUAL_KNEES[1] / USUAL_KNEES[0]
+    first = float(np.median(firsts)) if 2 * len(firsts) >= len(training) else DEFAULT_KNEES[0]
+    usual_second = first * DEFAULT_KNEES[1] / DEFAULT_KNEES[0]
     second = float(np.median(seconds)) if 2 * len(seconds) >= len(training) else usual_second
     volumes, times = zip(
         *((sample.volumes, sample.repetition_time) for sample in training), strict=True

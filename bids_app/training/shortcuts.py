@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from bids_app.errors import InputError
-from bids_app.signals.signature import same_scans
+from bids_app.signals.signature import find_duplicate_scans
 from bids_app.stats.design import MIN_PER_LEVEL, Term, build_design
-from bids_app.stats.imbalance import clear_slopes
+from bids_app.stats.imbalance import significant_slopes
 from bids_app.store import acquisition
 from bids_app.store.acquisition import TITLES
 from bids_app.store.stored import StoredRun
@@ -32,7 +32,7 @@ def refuse_shared_scans(samples: Sequence[Sample]) -> None:
     scans = [s for s in samples if s.origin.signature and s.source.role != "carried"]
     signatures = [str(sample.origin.signature) for sample in scans]
     shared: dict[tuple[str, str], str] = {}
-    for first, second in same_scans(signatures, signatures):
+    for first, second in find_duplicate_scans(signatures, signatures):
         labels = scans[first].origin.participant, scans[second].origin.participant
         if labels[0] < labels[1]:
             shared.setdefault(labels, f"{scans[first].name} and {scans[second].name}")
@@ -87,7 +87,7 @@ class Scanning:
         for atlas in dict.fromkeys(run.record.parcels_checksum for run in runs):
             on_atlas = _by_person([run for run in runs if run.record.parcels_checksum == atlas])
             values = acquisition.read_amounts(on_atlas)
-            values["coverage"] *= np.nan_to_num(acquisition.voxel_shares(on_atlas), nan=1)
+            values["coverage"] *= np.nan_to_num(acquisition.voxel_coverage(on_atlas), nan=1)
             for name in values:
                 amounts[name].append(pd.DataFrame(values[name], list(on_atlas)))
         joined = {name: pd.concat(parts, axis=1).reindex(labels) for name, parts in amounts.items()}
@@ -114,7 +114,7 @@ class Scanning:
         for name, values in self.amounts.items():
             values = np.where(np.isnan(values), np.nanmean(values, axis=0), values)
             for columns in (values, values.mean(axis=1, keepdims=True)):
-                if (slopes := clear_slopes(design, columns)[0]).any():
+                if (slopes := significant_slopes(design, columns)[0]).any():
                     imbalanced[name] = imbalanced.get(name, 0) + columns @ np.sign(slopes)
         return imbalanced
 

@@ -18,7 +18,7 @@ from bids_app.models.folder import ModelCard
 from bids_app.models.inference import Origin, RunData
 from bids_app.models.scope import was_seen
 from bids_app.signals.run import Run
-from bids_app.signals.signature import same_scans
+from bids_app.signals.signature import find_duplicate_scans
 from bids_app.store.pooling import require_alike
 from bids_app.store.stored import StoredRun, find_stored, stored_in
 from bids_app.training.samples import RunSet, Sample
@@ -74,7 +74,8 @@ def people_pretrained_on(
     origins = [origin for origin, _ in all_scans(folders, labels)]
     signatures = [str(origin.signature) for origin in origins]
     return {
-        origins[row].participant for row, _ in same_scans(signatures, card.pretraining_signatures)
+        origins[row].participant
+        for row, _ in find_duplicate_scans(signatures, card.pretraining_signatures)
     }
 
 

@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from bids_app.atlases.catalogue import load_atlas, resolve_atlas
 from bids_app.atlases.parcels import Parcels, read_parcels
-from bids_app.atlases.spaces import fitting_spaces
+from bids_app.atlases.spaces import compatible_spaces
 from bids_app.errors import InputError
 from bids_app.io.tables import write_table
 from tests.builders import AFFINE, LABELS, SPACE, save_image, write_atlas, write_tsv
@@ -122,13 +122,13 @@ def test_a_misspelt_atlas_gets_the_nearest_name():
 @pytest.mark.parametrize("space", ["T1w", "MNIInfant:cohort-2", "MNIPediatricAsym"])
 def test_an_adult_atlas_fits_no_other_space(space):
     with pytest.raises(InputError, match="does not fit --space"):
-        fitting_spaces("HCPMMP1", space)
+        compatible_spaces("HCPMMP1", space)
 
 
 def test_an_atlas_in_another_space_fits_it_and_has_no_mni_coordinates(tmp_path):
     image = write_atlas(tmp_path, "tpl-MNIInfant_cohort-2_atlas-Baby")
-    spaces = fitting_spaces(str(image), None)
+    spaces = compatible_spaces(str(image), None)
     assert (spaces.names, spaces.modifiers) == (("MNIInfant",), {"cohort": "2"})
     assert load_atlas(str(image), "MNIInfant").parcels.coordinates is None
     with pytest.raises(InputError, match="space-T1w in its name"):
-        fitting_spaces(str(write_atlas(tmp_path)), "T1w")
+        compatible_spaces(str(write_atlas(tmp_path)), "T1w")

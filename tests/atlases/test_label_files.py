@@ -5,7 +5,7 @@ import pytest
 
 from bids_app import InputError, atlas_parcels, extract
 from bids_app.atlases.catalogue import load_atlas
-from bids_app.atlases.spaces import fitting_spaces
+from bids_app.atlases.spaces import compatible_spaces
 from tests.builders import save_image
 
 NAMES = ("Pole", "Insula", "Cuneus")
@@ -203,7 +203,7 @@ def test_an_edited_atlas_is_read_again(tmp_path):
 def test_every_release_of_mni152_is_adult_mni_space(tmp_path, space, best):
     (tmp_path / "Toy.txt").write_text(lines("{name}"))
     image = str(slabs(tmp_path / f"Toy_space-{space}_res-2x2x2.nii.gz"))
-    spaces = fitting_spaces(image, None).names
+    spaces = compatible_spaces(image, None).names
     assert spaces[0] == best and {"MNI152NLin6Asym", "MNI152NLin2009cAsym"} <= set(spaces)
     assert load_atlas(image, best).parcels.coordinates is not None
     assert load_atlas(image, best).notices(best) == []

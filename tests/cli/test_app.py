@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from bids_app.cli.app import build_parser
-from bids_app.io.cores import available_cores
+from bids_app.io.threads import available_cores
 from tests.builders import contents, mbbn, write_run, write_series
 
 

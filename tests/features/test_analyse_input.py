@@ -7,7 +7,7 @@ import pytest
 import bids_app
 from bids_app import InputError
 from bids_app.features.api import _age_and_sex
-from bids_app.inputs.given import checked_arrays, given_run
+from bids_app.inputs.api import as_extracted_run, checked_arrays
 
 SERIES = np.random.default_rng(0).normal(100, 5, (200, 4))
 MOTION = np.random.default_rng(1).normal(size=200)
@@ -15,7 +15,7 @@ KEPT = ~np.isin(np.arange(200), [5, 70])
 
 
 def run(series=SERIES, repetition_time=2.0, confounds=None, kept=None, atlas=None):
-    return given_run(series, repetition_time, atlas, None, confounds, kept, False)
+    return as_extracted_run(series, repetition_time, atlas, None, confounds, kept, False)
 
 
 @pytest.mark.parametrize(

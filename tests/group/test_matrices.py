@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from bids_app.group import matrices
-from bids_app.group.matrices import Room, gather
+from bids_app.group.matrices import MatrixBuffer, gather
 
 
 @pytest.mark.parametrize("memory", [0, 10**6], ids=["files", "memory"])
@@ -15,7 +15,7 @@ def test_blocks_and_columns_are_those_of_the_rows_given(tmp_path, monkeypatch, m
     monkeypatch.setattr(matrices, "_BATCH_BYTES", 1000)
     values = np.random.default_rng(0).standard_normal((11, 2, 40), dtype=np.float32)
     wanted = np.array([39, 0, 10, 9])
-    with gather(values, values.shape, 0, Room(tmp_path, 1, values.size)) as tables:
+    with gather(values, values.shape, 0, MatrixBuffer(tmp_path, 1, values.size)) as tables:
         for table, expected in zip(tables, values.swapaxes(0, 1), strict=True):
             assert np.array_equal(np.hstack(list(table.blocks())), expected)
             assert np.array_equal(table.columns(wanted), expected[:, wanted])
@@ -28,7 +28,7 @@ def test_a_limit_on_memory_narrows_the_blocks_and_keeps_the_sample(
 ):
     monkeypatch.setattr(matrices, "_LEAST_FOR_BLOCKS", 0)
     values = np.random.default_rng(0).standard_normal((100, 3, 1000), dtype=np.float32)
-    with gather(values, values.shape, 0, Room(tmp_path, 1, values.size, memory)) as tables:
+    with gather(values, values.shape, 0, MatrixBuffer(tmp_path, 1, values.size, memory)) as tables:
         assert next(tables[1].blocks()).shape == (100, width)
         assert isinstance(tables[1].store, matrices.SpillFile) == is_on_disk
         assert np.array_equal(np.hstack(list(tables[1].blocks())), values[:, 1])
@@ -42,4 +42,4 @@ def test_no_more_processes_write_files_than_the_disk_holds(
     tmp_path, monkeypatch, free, values, processes
 ):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=free))
-    assert Room(tmp_path, 4, int(values)).processes == processes
+    assert MatrixBuffer(tmp_path, 4, int(values)).processes == processes

@@ -6,7 +6,7 @@ from bids.layout import parse_file_entities
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bids_app.atlases.spaces import fitting_spaces
+from bids_app.atlases.spaces import compatible_spaces
 from bids_app.errors import InputError
 from bids_app.inputs.discovery import image_runs
 from bids_app.inputs.layout import open_dataset
@@ -22,7 +22,7 @@ RUN = "sub-01_task-rest"
 
 def find(root, selection=None, space=None):
     listing = Listing(open_dataset(root), selection or Selection())
-    return image_runs(listing, fitting_spaces("HCPMMP1", space))
+    return image_runs(listing, compatible_spaces("HCPMMP1", space))
 
 
 def names(root, *arguments, **options):
@@ -233,7 +233,7 @@ def test_a_label_is_not_cut_at_a_hyphen():
 
 def test_one_persons_atlas_fits_nobody_else(tmp_path):
     touch(tmp_path, *(f"sub-0{number}_task-rest_space-T1w_{BOLD}" for number in (1, 2)))
-    spaces = fitting_spaces("sub-01_space-T1w_atlas-own_dseg.nii.gz", None)
+    spaces = compatible_spaces("sub-01_space-T1w_atlas-own_dseg.nii.gz", None)
     runs, unusable = image_runs(Listing(open_dataset(tmp_path), Selection()), spaces)
     assert ([run.data.scan for run in runs], list(unusable)) == ([RUN], ["sub-02_task-rest"])
 

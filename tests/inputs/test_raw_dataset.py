@@ -6,7 +6,7 @@ import pytest
 
 from bids_app.errors import InputError
 from bids_app.inputs.layout import open_dataset
-from bids_app.inputs.listing import RawSide
+from bids_app.inputs.listing import RawFiles
 from bids_app.io.names import Name
 from bids_app.store.stored import find_stored
 from tests.builders import SPACE, mbbn, touch, write_json, write_run, write_series, write_tsv
@@ -63,7 +63,7 @@ def test_events_are_inherited_and_people_are_never_merged(tmp_path):
     own = ["sub-P-01_ses-a_task-go_run-01_events.tsv", "sub-P-01_ses-a_task-go_run-02_events.tsv"]
     touch(tmp_path, *own, "sub-other_task-go_events.tsv")
     (tmp_path / "task-go_events.tsv").touch()
-    raw = RawSide(open_dataset(root), ["P-01", "P-02"])
+    raw = RawFiles(open_dataset(root), ["P-01", "P-02"])
     found = [raw.find(Name.of(next(root.rglob(f"{run}_*"))), "events", ".tsv") for run in runs]
     assert [path and path.name for path in found] == [own[0], "task-go_events.tsv", None]
     assert not any("sub-other" in path for path in raw._layout.get(return_type="filename"))

@@ -3,20 +3,20 @@ import pandas as pd
 import pytest
 
 from bids_app.io import tables
-from bids_app.io.tables import spell_rows
+from bids_app.io.tables import format_float_rows
 
 
 def test_numbers_keep_the_nine_digits_of_pythons_formatting():
     rng = np.random.default_rng(0)
     values = rng.normal(size=(2000, 3)) * 10.0 ** rng.integers(-320, 300, (2000, 3))
     values[:1000] = rng.normal(size=(1000, 3)) * 10.0 ** rng.integers(-16, 11, (1000, 3))
-    cells = [row.decode().split("\t") for row in spell_rows(values)]
+    cells = [row.decode().split("\t") for row in format_float_rows(values)]
     expected = [[float(f"{value:.9g}") for value in row] for row in values]
     assert [[*map(float, row)] for row in cells] == expected
 
 
 def test_counts_have_no_decimals_and_missing_values_are_marked():
-    rows = spell_rows(np.array([[740, np.nan, 0.5], [np.nan, 0, 10]]))
+    rows = format_float_rows(np.array([[740, np.nan, 0.5], [np.nan, 0, 10]]))
     assert rows == [b"740\tn/a\t0.5", b"n/a\t0\t10"]
 
 
@@ -44,4 +44,4 @@ def test_a_table_reads_back_as_if_pandas_had_written_it(tmp_path, monkeypatch, r
 
 def test_float32_is_restored_exactly():
     values = np.random.default_rng(0).standard_normal((50, 4), np.float32) * np.float32(1e4)
-    np.testing.assert_array_equal(np.loadtxt(spell_rows(values), np.float32), values)
+    np.testing.assert_array_equal(np.loadtxt(format_float_rows(values), np.float32), values)

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bids_app.signals.signature import same_scans, scan_signature
+from bids_app.signals.signature import find_duplicate_scans, scan_signature
 from tests.trainees import make_run, planted_series
 
 
@@ -21,6 +21,6 @@ def test_a_scan_is_known_after_rounding_on_another_atlas_and_with_volumes_droppe
         scan_signature(censored, first_volume=4),
         scan_signature(make_run(scan(200))),
     ]
-    assert list(same_scans(again, known)) == [(0, 3), (1, 4), (2, 5)]
-    assert list(same_scans(known, known)) == [(n, n) for n in range(200)]
-    assert list(same_scans(known, [])) == []
+    assert list(find_duplicate_scans(again, known)) == [(0, 3), (1, 4), (2, 5)]
+    assert list(find_duplicate_scans(known, known)) == [(n, n) for n in range(200)]
+    assert list(find_duplicate_scans(known, [])) == []

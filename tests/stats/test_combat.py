@@ -8,9 +8,9 @@ from neuroCombat.neuroCombat import postmean
 
 from bids_app.stats.combat import Combat
 from bids_app.stats.design import Term, build_design
+from bids_app.stats.glm import fit
 from bids_app.stats.least_squares import Outcomes
-from bids_app.stats.linear import fit
-from bids_app.stats.variance import suited_to
+from bids_app.stats.variance import estimate_wls_weights
 
 
 def study():
@@ -68,5 +68,5 @@ def test_harmonised_small_sites_keep_the_rate_of_false_findings(size, outcomes):
     for _ in range(10 if outcomes > 1 else 200):
         values = rng.normal(size=(len(site), outcomes)) * rng.lognormal(0, 0.2, (18, 1))[site]
         adjusted = combat.adjust(values, combat.priors([values]))
-        p.append(fit(suited_to(adjusted, design), Outcomes.of(adjusted)).p)
+        p.append(fit(estimate_wls_weights(adjusted, design), Outcomes.of(adjusted)).p)
     assert np.mean(np.array(p) < 0.05) < (0.06 if outcomes > 1 else 0.09)

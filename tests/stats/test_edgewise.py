@@ -6,7 +6,7 @@ import statsmodels.api as sm
 
 from bids_app.stats.design import Term, build_design
 from bids_app.stats.edges import Edges
-from bids_app.stats.edgewise import Models, analyse_matrices
+from bids_app.stats.edgewise import GlmSpec, analyse_matrices
 
 PEOPLE, EDGES = 40, Edges(6, directed=False)
 
@@ -26,7 +26,7 @@ def test_bands_and_their_differences_equal_statsmodels_whoever_lacks_them(gaps):
         for key, own in bands.items()
     }
     design = build_design(Term("group", group, True), [Term("age", age), Term("site", site, True)])
-    models = Models(design, equal_variance=True)
+    models = GlmSpec(design, equal_variance=True)
     results, differences = analyse_matrices(EDGES, matrices, models, with_differences=True)
     bands |= {f"{a}-{b}": bands[a].astype(float) - bands[b] for a, b in ("ab", "ac", "bc")}
     assert [*results, *differences] == list(bands)

@@ -6,8 +6,8 @@ from statsmodels.stats.multitest import multipletests
 
 from bids_app.errors import InputError
 from bids_app.stats.design import Term, build_design
+from bids_app.stats.glm import false_discovery_rates, fit
 from bids_app.stats.least_squares import Outcomes, solve
-from bids_app.stats.linear import false_discovery_rates, fit
 
 PEOPLE = 60
 

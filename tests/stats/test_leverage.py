@@ -3,10 +3,10 @@ import pytest
 import statsmodels.api as sm
 
 from bids_app.errors import InputError
-from bids_app.stats.design import Term, build_design, refuse_one_person_tests
+from bids_app.stats.design import Term, build_design, refuse_high_leverage
+from bids_app.stats.glm import fit
 from bids_app.stats.least_squares import Outcomes
-from bids_app.stats.linear import fit
-from bids_app.stats.variance import suited_to
+from bids_app.stats.variance import estimate_wls_weights
 
 
 def groups(cases, controls):
@@ -26,14 +26,14 @@ def test_skewed_values_give_no_excess_of_small_p_in_unequal_groups():
     outcomes = Outcomes.of(np.random.default_rng(0).gamma(3, size=(60, 100_000)))
     design = build_design(groups(10, 50), [])
     assert (fit(design, outcomes).p < 1e-4).sum() > 15  # 10 are due.
-    assert (fit(suited_to(outcomes, design), outcomes).p < 1e-4).sum() <= 10
+    assert (fit(estimate_wls_weights(outcomes, design), outcomes).p < 1e-4).sum() <= 10
 
 
 @pytest.mark.parametrize("sizes", [(3, 3), (5, 5), (15, 60), (10, 50)])
 def test_ordinary_designs_keep_their_degrees_of_freedom(sizes):
     values = np.random.default_rng(0).normal(size=(sum(sizes), 500))
     outcomes = Outcomes.of(values)
-    design = suited_to(outcomes, build_design(groups(*sizes), []))
+    design = estimate_wls_weights(outcomes, build_design(groups(*sizes), []))
     assert (fit(design, outcomes).df == sum(sizes) - 2).all()
 
 
@@ -56,8 +56,8 @@ def test_a_test_that_one_person_carries_is_refused_with_the_cause():
     age = Term("age", np.random.default_rng(0).normal(size=61))
     score = Term("score", np.append(np.arange(60) % 15, 99.0))
     with pytest.raises(InputError, match="outlying value 99, where the others lie from 0 to 14"):
-        refuse_one_person_tests(score, [age])
+        refuse_high_leverage(score, [age])
     site = Term("site", np.repeat([1, 0], [31, 30]), True)
     with pytest.raises(InputError, match=r"hardly be told apart from 'site'\.") as refusal:
-        refuse_one_person_tests(groups(30, 31), [age, site])
+        refuse_high_leverage(groups(30, 31), [age, site])
     assert "--covariates" not in str(refusal.value)

@@ -6,9 +6,14 @@ from scipy import stats
 from bids_app.stats import permutation
 from bids_app.stats.design import Term, build_design
 from bids_app.stats.edges import Edges
+from bids_app.stats.glm import fit
 from bids_app.stats.least_squares import Outcomes, solve
-from bids_app.stats.linear import fit
-from bids_app.stats.permutation import NullDistribution, draw_orders, familywise_p, find_components
+from bids_app.stats.permutation import (
+    NullDistribution,
+    draw_permutations,
+    familywise_p,
+    find_components,
+)
 
 PEOPLE = 48
 EDGES = Edges(14, directed=True)
@@ -43,7 +48,7 @@ def textbook_largest_component(values, order, weights, threshold, group=GROUP, l
 def test_null_components_equal_refitting_shuffled_residuals(monkeypatch, weights):
     monkeypatch.setattr(permutation, "EDGE_P", 0.05)
     monkeypatch.setattr(permutation, "_PERMUTED_ROWS", 32)
-    values, orders = noise(), draw_orders(SITE, 40, seed=0)
+    values, orders = noise(), draw_permutations(SITE, 40, seed=0)
     design = DESIGN.weighted(weights)
     null = NullDistribution(design, orders)
     for start in (0, 100):
@@ -55,7 +60,7 @@ def test_null_components_equal_refitting_shuffled_residuals(monkeypatch, weights
 
 def test_several_levels_share_their_permutations(monkeypatch):
     monkeypatch.setattr(permutation, "EDGE_P", 0.05)
-    group, values, orders = np.arange(PEOPLE) // 16, noise(), draw_orders(SITE, 20, seed=0)
+    group, values, orders = np.arange(PEOPLE) // 16, noise(), draw_permutations(SITE, 20, seed=0)
     design = build_design(Term("group", group, True), [Term("age", AGE), Term("site", SITE, True)])
     null = NullDistribution(design, orders)
     null.add(solve(design, Outcomes.of(values)), 0)
@@ -67,7 +72,7 @@ def test_several_levels_share_their_permutations(monkeypatch):
 
 
 def test_people_are_shuffled_within_their_stratum():
-    orders = draw_orders(SITE, 5, seed=0)
+    orders = draw_permutations(SITE, 5, seed=0)
     assert (SITE[orders] == SITE).all()
     assert (np.sort(orders) == np.arange(PEOPLE)).all()
     assert len(np.unique(orders, axis=0)) == 5
@@ -80,7 +85,7 @@ def test_a_planted_star_is_the_one_significant_component(missing):
     values[:, star] -= 3 * GROUP[:, None]
     values[np.random.default_rng(2).random(values.shape) < missing / 2] = np.nan
     outcomes = Outcomes.of(values)
-    null = NullDistribution(DESIGN, draw_orders(SITE, 200, seed=0))
+    null = NullDistribution(DESIGN, draw_permutations(SITE, 200, seed=0))
     null.add(solve(DESIGN, outcomes), 0)
     largest, *others = find_components(EDGES, fit(DESIGN, outcomes), 0, PEOPLE)
     chance = [null.largest_components(EDGES)[0]]
@@ -95,7 +100,7 @@ def test_the_maximum_statistic_equals_refitting_each_permutation(people):
     x = np.column_stack([np.ones(people), rng.normal(size=(people, 2)), np.arange(people) % 2])
     covariates = [Term("age", x[:, 1]), Term("motion", x[:, 2])]
     design = build_design(Term("group", x[:, 3], True), covariates)
-    values, orders = rng.normal(size=(people, 4000)), draw_orders(design.strata, 10, seed=0)
+    values, orders = rng.normal(size=(people, 4000)), draw_permutations(design.strata, 10, seed=0)
     null = NullDistribution(design, orders)
     null.add(solve(design, Outcomes.of(values)), 0)
     left = values - x[:, :3] @ np.linalg.lstsq(x[:, :3], values)[0]

@@ -10,9 +10,9 @@ from statsmodels.stats import multivariate
 
 from bids_app.stats import terms
 from bids_app.stats.design import Term, build_design
+from bids_app.stats.glm import fit, one_sample_t_test
 from bids_app.stats.least_squares import Outcomes, solve
-from bids_app.stats.linear import fit, fit_mean
-from bids_app.stats.permutation import NullDistribution, draw_signs
+from bids_app.stats.permutation import NullDistribution, draw_sign_flips
 
 
 def families(count, outcomes=3):
@@ -27,7 +27,7 @@ def families(count, outcomes=3):
 
 def visits(people, count):
     persons, visit = np.divmod(np.arange(people * count), count)
-    design = build_design(terms.tested_within(Term("visit", visit, True), persons), [])
+    design = build_design(terms.within_person_contrast(Term("visit", visit, True), persons), [])
     rng = np.random.default_rng(1)
     values = 3 * rng.normal(size=(people, 5))[persons] + rng.normal(size=(len(persons), 5))
     return replace(design, clusters=persons), values
@@ -70,7 +70,7 @@ def test_the_f_of_three_visits_is_hotellings():
 
 def test_the_bootstrap_of_pairs_flips_each_pair():
     design, values = visits(12, 2)
-    signs = draw_signs(design.clusters, 50, seed=0)
+    signs = draw_sign_flips(design.clusters, 50, seed=0)
     null = NullDistribution(design, signs)
     null.add(solve(design, Outcomes.of(values)), 0)
     flipped = signs[:, :, None] * (values[1::2] - values[::2])
@@ -89,5 +89,5 @@ def test_relatives_keep_the_rate_of_false_findings_also_with_missing_values():
 def test_a_family_counts_once_in_the_test_against_zero():
     design, _, values = families(10)
     means = [values[design.clusters == family].mean(axis=0) for family in range(10)]
-    found = fit_mean(Outcomes.of(values), design.clusters)
+    found = one_sample_t_test(Outcomes.of(values), design.clusters)
     np.testing.assert_allclose(found.p[0], stats.ttest_1samp(means, 0).pvalue)

@@ -56,7 +56,7 @@ def test_the_result_is_a_table_of_participants_with_the_others_columns(tmp_path,
     phenotypes = join_tables([table], ())
     assert phenotypes.outcome("composite_level").levels == ("low", "high")
     assert np.corrcoef(phenotypes.outcome("composite").values, scales["trait"])[0, 1] > 0.9
-    assert phenotypes.years()["020"] == 10
+    assert phenotypes.age_in_years()["020"] == 10
 
 
 def test_a_person_needs_half_of_the_scales(tmp_path, scales, capsys):

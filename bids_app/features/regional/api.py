@@ -10,7 +10,7 @@ from bids_app.errors import InputError
 from bids_app.features.regional.description import NO_AMPLITUDE, choose_bins
 from bids_app.features.regional.neighbours import voxel_neighbours
 from bids_app.features.regional.values import has_unit_variance, regional_values
-from bids_app.inputs.given import checked_arrays, checked_knees, checked_number
+from bids_app.inputs.api import checked_arrays, checked_knees, checked_number
 from bids_app.io.limits import check_repetition_time
 from bids_app.signals.denoise import kept_span
 

@@ -33,7 +33,7 @@ from bids_app.inputs.listing import RunFiles
 from bids_app.measures import Output
 from bids_app.references import Methods
 from bids_app.signals.bands import BandedRun
-from bids_app.signals.parcels import averaging_matrix, count_members
+from bids_app.signals.parcels import averaging_matrix, count_voxels
 from bids_app.signals.passband import find_pass_band
 from bids_app.signals.spectrum import measure_spectrum
 from bids_app.store.migrations import is_regional_outdated
@@ -121,7 +121,7 @@ def _of_voxels(
     outputs, means = [], {}
     for key in KEYS:
         columns = np.where(np.isnan(values[key]), -1, voxels.columns)
-        counted = count_members(columns, len(run.labels)) > 0
+        counted = count_voxels(columns, len(run.labels)) > 0
         mean = averaging_matrix(columns, len(run.labels)) @ values[key]
         means[key] = np.where(run.covered & counted, mean, np.nan)
     for key in MAPS:

@@ -18,7 +18,7 @@ from bids_app.features.regional.description import (
 )
 from bids_app.inputs.extracted import is_standardised
 from bids_app.io.spilled import Series, column_blocks
-from bids_app.signals.censoring import Gaps, probe_pools, unmixing_weights
+from bids_app.signals.censoring import GapImputer, probe_pools, unmixing_weights
 from bids_app.signals.denoise import denoise, orthonormal_basis
 from bids_app.signals.spectrum import quadrature_probes
 
@@ -129,13 +129,13 @@ class Spectra:
         basis = orthonormal_basis(regressors[kept])
         self._basis = np.zeros((len(kept), basis.shape[1]), np.float32)
         self._basis[kept] = basis
-        self._gaps: Gaps | None = None
+        self._gaps: GapImputer | None = None
         self.weights: np.ndarray | None = None
         if not kept.all() and typical.size:
             typical = denoise(typical, regressors, kept)
             typical = typical - typical[kept].mean(axis=0)
             typical /= np.maximum(typical[kept].std(axis=0), np.finfo(float).tiny)
-            self._gaps = Gaps(kept, typical)
+            self._gaps = GapImputer(kept, typical)
             self.weights, self._shape = self._corrections(regressors, typical)
 
     def transform(self, series: np.ndarray) -> np.ndarray:

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from bids_app.features.trials import ESTIMATORS, HRFS
 from bids_app.features.trials.betas import GlmInput, TrialBetas, fit_betas
 from bids_app.features.trials.events import TRIAL_TYPE, load_events
+from bids_app.inputs.api import checked_arrays, checked_number
 from bids_app.inputs.extracted import is_standardised
-from bids_app.inputs.given import checked_arrays, checked_number
 from bids_app.io.limits import check_repetition_time
 from bids_app.signals.denoise import DRIFT_PERIOD_SECONDS, cosine_drifts
 

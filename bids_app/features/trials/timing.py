@@ -17,7 +17,7 @@ from urllib.parse import unquote
 
 from bids_app.errors import InputError
 from bids_app.inputs.layout import Dataset
-from bids_app.inputs.listing import RawSide, RunFiles, files_of_scan
+from bids_app.inputs.listing import RawFiles, RunFiles, files_of_scan
 from bids_app.inputs.series_metadata import without_hashes
 from bids_app.inputs.sidecars import read_metadata
 from bids_app.io.names import IMAGES, Name
@@ -57,7 +57,7 @@ def find_events(dataset: Dataset, files: RunFiles) -> Path | None:
     path = raw_file(dataset, files, "events.tsv")
     if path.exists() or path.is_symlink():
         return path
-    return RawSide(dataset, [files.data.pairs["sub"]]).find(files.data, "events", ".tsv")
+    return RawFiles(dataset, [files.data.pairs["sub"]]).find(files.data, "events", ".tsv")
 
 
 def raw_file(dataset: Dataset, files: RunFiles, ending: str) -> Path:
@@ -229,7 +229,7 @@ class TimingRecords:
     def _raw_metadata(self) -> dict[str, Any]:
         if self.dataset.raw is None:
             return {}
-        raw = RawSide(self.dataset, [self.files.data.pairs["sub"]])
+        raw = RawFiles(self.dataset, [self.files.data.pairs["sub"]])
         sidecars = raw.applying_to(self.files.data, "bold", ".json")
         return {key: value for path in sidecars for key, value in _json(path).items()}
 

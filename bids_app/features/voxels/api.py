@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from bids_app.atlases.catalogue import DEFAULT_ATLAS
 from bids_app.errors import InputError
 from bids_app.features.voxels.feature import stored_arrays
-from bids_app.inputs.given import given_run
+from bids_app.inputs.api import as_extracted_run
 
 
 def voxel_series(
@@ -54,5 +54,5 @@ def voxel_series(
     """
     if not isinstance(bold, str | Path):
         raise InputError("bold is no path. Give that of a NIfTI or CIFTI run.")
-    run = given_run(bold, repetition_time, atlas, mask, confounds, kept, keep_voxels=True)
+    run = as_extracted_run(bold, repetition_time, atlas, mask, confounds, kept, keep_voxels=True)
     return stored_arrays(run)

@@ -14,7 +14,7 @@ from pathlib import Path
 import pandas as pd
 
 from bids_app.errors import InputError, did_you_mean
-from bids_app.inputs.people.table import tidy
+from bids_app.inputs.people.table import normalise_cell
 from bids_app.io.tables import as_numbers, column_key
 from bids_app.io.workbooks import UNCALCULATED
 
@@ -39,7 +39,7 @@ class Column:
     Attributes
     ----------
     cells : text or NaN, indexed by participant label
-    role : its key in `names.USUAL_NAMES`, such as `age`, if it has one
+    role : its key in `names.ROLE_NAMES`, such as `age`, if it has one
     sidecar_levels : the `Levels` in its sidecar
     row_prefix : what messages put before a row's label
     """
@@ -80,7 +80,7 @@ class Column:
 
     def categories(self) -> pd.Series:
         """Text, with one spelling for values that differ in case or number format."""
-        cells = self.cells.map(tidy, na_action="ignore")
+        cells = self.cells.map(normalise_cell, na_action="ignore")
         if self.role == "sex":
             cells = cells.map(lambda cell: _SEXES.get(cell.lower(), cell), na_action="ignore")
         spelling: dict[str, str] = {}
@@ -145,7 +145,7 @@ class Column:
                 f"{self.path}: cannot tell which level of '{self.name}' the others are compared "
                 f"with. {listed} Name one with --reference."
             )
-        wanted = tidy(reference).casefold()
+        wanted = normalise_cell(reference).casefold()
         for level in levels:
             if level.casefold() == wanted or level == _SEXES.get(wanted):
                 return level

@@ -10,7 +10,7 @@ from collections.abc import Collection
 
 from bids_app.io.tables import column_key
 
-USUAL_NAMES = {
+ROLE_NAMES = {
     "group": ("group", "diagnosis", "dx", "dx_group"),
     "age": ("age", "age_years", "age_at_scan", "scan_age", "age_in_years"),
     "sex": ("sex", "gender", "biological_sex", "sex_at_birth"),
@@ -26,9 +26,9 @@ _NUMBERED_VISIT = re.compile(rf"(?:ses)?{_VISIT_WORD}?0*(\d+)")
 
 
 def role_of(column: str) -> str | None:
-    """The key in `USUAL_NAMES` of a column's role, if it has one."""
+    """The key in `ROLE_NAMES` of a column's role, if it has one."""
     key = role_key(column)
-    return next((r for r, names in USUAL_NAMES.items() if key in map(column_key, names)), None)
+    return next((r for r, names in ROLE_NAMES.items() if key in map(column_key, names)), None)
 
 
 def role_key(column: str) -> str:

@@ -15,7 +15,7 @@ import pandas as pd
 
 from bids_app.errors import InputError, did_you_mean
 from bids_app.inputs.people.columns import Column
-from bids_app.inputs.people.names import USUAL_NAMES, role_key, role_of
+from bids_app.inputs.people.names import ROLE_NAMES, role_key, role_of
 from bids_app.io.tables import as_numbers, column_key, find_column
 
 logger = logging.getLogger(__name__)
@@ -136,7 +136,7 @@ class Phenotypes:
             return name
         if column := find_column(self.cells, name, self.path):
             return column
-        matches = self.usual_columns(name) if name in USUAL_NAMES else []
+        matches = self.role_columns(name) if name in ROLE_NAMES else []
         matches = matches or [c for c, path in self.sources.items() if name == f"{path.stem}.{c}"]
         qualified = [
             c for c in self.cells if c.endswith(f".{name}") and c not in self.visit_columns
@@ -157,9 +157,9 @@ class Phenotypes:
         """Whether a column has a role such as `age`, at any visit."""
         return column is not None and role_of(self.visit_columns.get(column, column)) == role
 
-    def usual_columns(self, role: str) -> list[str]:
-        """The non-empty columns that have a role in `USUAL_NAMES`, the likeliest first."""
-        keys = [column_key(name) for name in USUAL_NAMES[role]]
+    def role_columns(self, role: str) -> list[str]:
+        """The non-empty columns that have a role in `ROLE_NAMES`, the likeliest first."""
+        keys = [column_key(name) for name in ROLE_NAMES[role]]
         matches = [
             column
             for column in self.cells
@@ -167,15 +167,15 @@ class Phenotypes:
             and column not in self.visit_columns
             and self.cells[column].notna().any()
         ]
-        exact = {column_key(column): column for column in matches if column in USUAL_NAMES[role]}
+        exact = {column_key(column): column for column in matches if column in ROLE_NAMES[role]}
         return sorted(
             (column for column in matches if exact.get(column_key(column), column) == column),
             key=lambda c: (c not in self.visits, keys.index(role_key(c)), -self.cells[c].count()),
         )
 
-    def usual(self, role: str) -> str | None:
+    def role_column(self, role: str) -> str | None:
         """The column for a role, or None. Two that differ only in spelling must agree."""
-        first, *others = self.usual_columns(role) or [""]
+        first, *others = self.role_columns(role) or [""]
         for other in others:
             same_name = column_key(other) == column_key(first)
             if same_name and not self.cells[other].equals(self.cells[first]):
@@ -187,7 +187,7 @@ class Phenotypes:
 
     def _role_column_or_warn(self, role: str) -> str | None:
         try:
-            return self.usual(role)
+            return self.role_column(role)
         except InputError as problem:
             logger.warning("%s Until then, it is unknown.", problem)
             return None
@@ -205,7 +205,7 @@ class Phenotypes:
         levels = sorted(self.categories(name).dropna().unique())
         return self._parser(name).reference_level(levels, written)
 
-    def years(self) -> pd.Series:
+    def age_in_years(self) -> pd.Series:
         """Ages in years, whatever unit the column's name or sidecar gives; NaN if unreadable."""
         column = self._role_column_or_warn("age")
         if column is None:
@@ -215,7 +215,7 @@ class Phenotypes:
         ages = self._parser(column).measurements()
         return ages.where(ages >= 0) / per_year
 
-    def millimetres(self) -> pd.Series:
+    def mean_fd(self) -> pd.Series:
         """Mean framewise displacement in mm; NaN if unreadable."""
         column = self._role_column_or_warn("mean_fd")
         return self._parser(column).measurements() if column else pd.Series(dtype=float)

@@ -17,7 +17,7 @@ import pandas as pd
 from bids_app.errors import InputError
 from bids_app.inputs.layout import Dataset
 from bids_app.inputs.people.names import (
-    USUAL_NAMES,
+    ROLE_NAMES,
     find_visit_columns,
     match_session,
     match_sessions,
@@ -70,7 +70,7 @@ def load_phenotypes(
         tables = [PeopleTable(absent, pd.DataFrame(), {})]
     tables += _read_or_warn(paths[1:], participants, sessions)
     tables += _read_sessions_tables(dataset, participants, sessions)
-    instruments = tell_columns_apart(
+    instruments = disambiguate_columns(
         tables, _read_instruments(dataset, participants, sessions, roles)
     )
     return join_tables(tables + instruments, sessions)
@@ -224,7 +224,7 @@ def _header_has_role(path: Path, roles: Collection[str]) -> bool:
         return True
     with path.open("rb") as file:
         header = column_key(file.readline(MAX_TABLE_BYTES).decode("latin-1"))
-    return any(column_key(name) in header for role in roles for name in USUAL_NAMES[role])
+    return any(column_key(name) in header for role in roles for name in ROLE_NAMES[role])
 
 
 def _read_or_warn(
@@ -240,7 +240,7 @@ def _read_or_warn(
     return tables
 
 
-def tell_columns_apart(
+def disambiguate_columns(
     main: Sequence[PeopleTable], instruments: Sequence[PeopleTable]
 ) -> list[PeopleTable]:
     """Prefix the instrument's name to a column that another table has too: `barratt.total`.

@@ -107,7 +107,7 @@ def people_sheets(path: Path, sheets: Sequence[Sheet], known: Collection[str]) -
     visible = [sheet for sheet in sheets if sheet.rows and not sheet.is_hidden]
     if len(sheets) == 1:
         return list(sheets)
-    labels = {*map(loose_label, known)}
+    labels = {*map(label_key, known)}
     columns = {name for sheet in visible for name in sheet.header}
 
     def lists_people(sheet: Sheet) -> bool:
@@ -115,7 +115,7 @@ def people_sheets(path: Path, sheets: Sequence[Sheet], known: Collection[str]) -
             ids = _ids_of(path, sheet, known)
         except InputError:  # The error is reported when the sheet is read.
             return has_key(sheet.header, ID_COLUMNS[:1])
-        if any(loose_label(without_prefix(cell)) in labels for cell in ids):
+        if any(label_key(strip_sub_prefix(cell)) in labels for cell in ids):
             return True
         like_ids = [c for c in ids if re.fullmatch(r"(?i)sub-\S+|\S*\d\S*", c) and c not in columns]
         return 2 * len(like_ids) > len(ids)
@@ -155,7 +155,7 @@ def _read_sheet(
     if session_column and _has_row_per_session(cells[session_column], people):
         cells = index_by_session(place, cells, people, session_column, sessions)
     else:
-        _refuse_duplicates(place, ids, ids.map(without_prefix), "participant")
+        _refuse_duplicates(place, ids, ids.map(strip_sub_prefix), "participant")
         cells = cells.set_axis(list(people)).sort_index()
     unmatched = tuple(ids.drop(people.index).unique())
     return PeopleTable(path, cells, read_column_notes(path), unmatched)
@@ -163,11 +163,11 @@ def _read_sheet(
 
 def _find_id_column(path: object, table: pd.DataFrame, participants: Collection[str]) -> str:
     """The id column: one with a conventional name, or else the only one that holds the labels."""
-    labels = {*map(loose_label, participants)}
+    labels = {*map(label_key, participants)}
 
     def matches(column: str) -> int:
         cells = table[column].dropna().unique()
-        return len(labels.intersection(loose_label(without_prefix(cell)) for cell in cells))
+        return len(labels.intersection(label_key(strip_sub_prefix(cell)) for cell in cells))
 
     named = find_column(table, ID_COLUMNS, path)
     if named and (column_key(named) == "participantid" or matches(named)):
@@ -189,17 +189,17 @@ def _find_id_column(path: object, table: pd.DataFrame, participants: Collection[
 
 
 def _match_people(path: object, ids: pd.Series, participants: Collection[str]) -> pd.Series:
-    """Each row's participant label: an exact match, or else one by `loose_label`."""
-    written = ids.map(without_prefix)
+    """Each row's participant label: an exact match, or else one by `label_key`."""
+    written = ids.map(strip_sub_prefix)
     spellings = set(written)
     labels = {label: label for label in participants if label in spellings}
     if len(labels) == len(participants):  # A job of an array need not normalise 10,000 ids.
         return written[written.isin(labels)]
     rows, people = defaultdict(list), defaultdict(list)
     for spelling in sorted(spellings - labels.keys()):
-        rows[loose_label(spelling)].append(spelling)
+        rows[label_key(spelling)].append(spelling)
     for label in set(participants) - labels.keys():
-        people[loose_label(label)].append(label)
+        people[label_key(label)].append(label)
     for key in sorted(rows.keys() & people.keys()):
         if len(rows[key]) > 1 or len(people[key]) > 1:
             raise InputError(
@@ -282,7 +282,7 @@ def _join_sheets(
     columns = {}
     for column, parts in by_column.items():
         values = pd.concat(parts.values())
-        normalised = values.map(lambda cell: tidy(cell).casefold())
+        normalised = values.map(lambda cell: normalise_cell(cell).casefold())
         agree = len(parts) == 1 or not (normalised.groupby(level=0).nunique() > 1).any()
         if agree or role_of(column) not in (None, "group"):
             columns[column] = values.groupby(level=0).first()
@@ -329,16 +329,16 @@ def read_column_notes(path: Path) -> dict[str, dict[str, Any]]:
     return {name: about for name, about in columns if isinstance(about, dict)}
 
 
-def tidy(cell: str) -> str:
+def normalise_cell(cell: str) -> str:
     """Normalise a cell: NFKC, single spaces, and no final period or spreadsheet's `.0`."""
     words = unicodedata.normalize("NFKC", cell).split()
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(words)).removesuffix(".")
 
 
-def without_prefix(text: str) -> str:
+def strip_sub_prefix(text: str) -> str:
     return re.sub(r"(?i)^sub[-_]", "", text)
 
 
-def loose_label(label: str) -> str:
+def label_key(label: str) -> str:
     """A key for matching ids: without case, dashes and leading zeros."""
-    return re.sub(r"[-_ ]", "", tidy(label)).casefold().lstrip("0")
+    return re.sub(r"[-_ ]", "", normalise_cell(label)).casefold().lstrip("0")

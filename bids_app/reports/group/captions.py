@@ -18,7 +18,7 @@ from bids_app.reports.group.panels import MOST_KEYS, Part, TestTable, significan
 from bids_app.reports.page import capitalised, counted, listed, probability
 from bids_app.reports.plotting.brain import LABELS_OF_MANY, MOST_LABELS, has_coordinates
 from bids_app.reports.plotting.style import JournalFigure
-from bids_app.stats.distributions import FEWEST_FOR_SHAPE, FEWEST_SHOWN
+from bids_app.stats.distributions import MIN_N_FOR_DENSITY, MIN_N_SHOWN
 from bids_app.stats.permutation import EDGE_P
 from bids_app.store.analysis import Analysis, CohortRecord, Comparison, matrices_name
 from bids_app.store.group_folder import EDGES
@@ -58,7 +58,7 @@ def _spectra(analysis: Analysis, cohort: CohortRecord) -> ReportFigure | None:
         return None
     caption = (
         "Medians and quartiles, of everyone and by any group and site. A value that fewer than "
-        f"{FEWEST_SHOWN} people have is left out."
+        f"{MIN_N_SHOWN} people have is left out."
     )
     if spectra.groupby(["by", "group"]).ngroups > panels.MOST_GROUPS:
         caption += f" The {panels.MOST_GROUPS} largest groups are drawn."
@@ -67,7 +67,7 @@ def _spectra(analysis: Analysis, cohort: CohortRecord) -> ReportFigure | None:
 
 
 def _means(analysis: Analysis, cohort: CohortRecord) -> ReportFigure | None:
-    if cohort.n_people < FEWEST_SHOWN:
+    if cohort.n_people < MIN_N_SHOWN:
         return None
     measures = [m for m in Comparison(analysis, cohort, "").measures if m.kind == "matrix"]
     figure, drawn, omitted = JournalFigure(), list[Measure](), list[str]()
@@ -261,9 +261,9 @@ def _distributions(comparison: Comparison) -> ReportFigure | None:
     if groups["group"].str.contains("\N{ALMOST EQUAL TO}").any():
         caption += " The contrast is cut into bins, named by their means, for this figure only."
     caption += " Boxes show the quartiles and the median, and dots the mean."
-    if groups["n"].max() >= FEWEST_FOR_SHAPE:
+    if groups["n"].max() >= MIN_N_FOR_DENSITY:
         caption += (
-            f" From {FEWEST_FOR_SHAPE} people on, the density is drawn from the 5th to the 95th "
+            f" From {MIN_N_FOR_DENSITY} people on, the density is drawn from the 5th to the 95th "
             "percentile."
         )
     caption += " No single person's value is drawn."

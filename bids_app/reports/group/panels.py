@@ -16,7 +16,7 @@ from bids_app.reports import plotting
 from bids_app.reports.page import capitalised, number, probability
 from bids_app.reports.plotting.brain import has_coordinates
 from bids_app.reports.plotting.style import Target
-from bids_app.stats.distributions import FEWEST_SHOWN
+from bids_app.stats.distributions import MIN_N_SHOWN
 from bids_app.store.analysis import Analysis, CohortRecord, Comparison
 
 TestTable = Literal["top_edges", "parcels", "networks", "components"]
@@ -166,7 +166,7 @@ def draw_parcels(comparison: Comparison, parts: Sequence[Part], axes: Target = N
 def described_findings(comparison: Comparison, measure: Measure) -> dict[str, pd.DataFrame]:
     """By panel title, the rows of `distributions.tsv` for the measure's significant findings."""
     groups = comparison.tables_of(measure).distributions
-    if not (groups["n"] >= FEWEST_SHOWN).any():
+    if not (groups["n"] >= MIN_N_SHOWN).any():
         return {}
     return dict(list(_findings(comparison, measure, groups))[:_MOST_DISTRIBUTIONS])
 
@@ -180,7 +180,7 @@ def draw_distributions(comparison: Comparison, measure: Measure, axes: Target = 
 def shown_spectra(analysis: Analysis, cohort: CohortRecord) -> pd.DataFrame:
     """The rows of `spectra.tsv` that rest on enough people to be shown."""
     table = analysis.tables.select(task=cohort.task, session=cohort.session).spectra
-    return table[table["n"] >= FEWEST_SHOWN].dropna(subset="median")
+    return table[table["n"] >= MIN_N_SHOWN].dropna(subset="median")
 
 
 def draw_spectra(spectra: pd.DataFrame, axes: Target = None) -> Figure:

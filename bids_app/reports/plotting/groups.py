@@ -23,7 +23,7 @@ from bids_app.reports.plotting.style import (
     journal_style,
 )
 from bids_app.signals.run import BANDS
-from bids_app.stats.distributions import DENSITIES, FEWEST_SHOWN
+from bids_app.stats.distributions import DENSITIES, MIN_N_SHOWN
 
 # The room of a group's name, and of its size.
 _LONGEST_NAME, _COUNT_WIDTH = 130, 40
@@ -185,8 +185,8 @@ def _name_rows(axes: Axes, rows: Iterable[float], names: Sequence[str]) -> None:
 def _draw_group(axes: Axes, group: pd.Series, row: int, per_density: float) -> None:
     """`per_density` is half a violin's height for each unit of density."""
     note: dict[str, Any] = {"va": "center", "color": FAINT, "transform": axes.get_yaxis_transform()}
-    if group["n"] < FEWEST_SHOWN:
-        axes.text(0.02, row, f"under {FEWEST_SHOWN} people: not shown", **note)
+    if group["n"] < MIN_N_SHOWN:
+        axes.text(0.02, row, f"under {MIN_N_SHOWN} people: not shown", **note)
         return
     half, fill = 0.16, _FILLS[row % len(_FILLS)]
     density = group[list(DENSITIES)].to_numpy(float) * per_density

@@ -71,7 +71,11 @@ def test_a_value_that_only_looks_like_a_code_is_kept():
 
 def test_ages_in_bands_count_as_their_midpoints():
     table = table_of("age", ["20-25", "25\N{EN DASH}30", "30 to 34", "36+", "21"])
-    assert list(table.covariate("age").values) == list(table.years()) == [22.5, 27.5, 32, 36, 21]
+    assert (
+        list(table.covariate("age").values)
+        == list(table.age_in_years())
+        == [22.5, 27.5, 32, 36, 21]
+    )
 
 
 def test_a_coded_sex_is_known_only_from_its_sidecar():

@@ -116,11 +116,11 @@ def test_the_sidecar_marks_coded_columns(read, tmp_path):
 
 
 def test_ages_are_in_years_whatever_the_unit(read, tmp_path):
-    assert read(*column_of("Age (months)", ["18", "120"])).years().tolist() == [1.5, 10]
-    ages = read(*column_of("age", ["89+", "-9999", "old"])).years()
+    assert read(*column_of("Age (months)", ["18", "120"])).age_in_years().tolist() == [1.5, 10]
+    ages = read(*column_of("age", ["89+", "-9999", "old"])).age_in_years()
     assert ages.dropna().to_dict() == {"0": 89}
     (tmp_path / "participants.json").write_text('{"age": {"Units": "months"}}')
-    assert read(*column_of("age", ["6"])).years().tolist() == [0.5]
+    assert read(*column_of("age", ["6"])).age_in_years().tolist() == [0.5]
 
 
 def test_a_comma_that_may_mark_thousands_is_not_guessed_at(read):

@@ -24,7 +24,7 @@ def load(tmp_path):
 
 
 def ages(table, session):
-    return table.for_session(session).years().dropna().to_dict()
+    return table.for_session(session).age_in_years().dropna().to_dict()
 
 
 LONG = "participant_id|session_id|age\nsub-a|ses-01|9\nsub-a|ses-02|11\nsub-b|ses-01|20\n"
@@ -215,8 +215,8 @@ def test_an_exact_name_wins_in_every_table(load, files):
 
 def test_a_role_takes_the_exact_name_or_says_that_two_columns_fit(load, caplog):
     table = load({"participants.tsv": "id|Age|age|Sex|SEX|Group|group\na|1|2|F|M|x|y\nb|1\n"})
-    assert [table.usual_columns(role) for role in ("age", "group")] == [["age"], ["group"]]
+    assert [table.role_columns(role) for role in ("age", "group")] == [["age"], ["group"]]
     with pytest.raises(InputError, match="the sex could be the column 'Sex' or 'SEX'"):
-        table.usual("sex")
+        table.role_column("sex")
     assert table.sexes().empty
     assert "'Sex' or 'SEX'" in caplog.text

@@ -204,4 +204,4 @@ def test_a_plain_sheet_reads_as_its_csv_does(path):
 )
 def test_a_title_or_a_row_of_units_takes_no_name_away(path, header):
     save(path, {"Data": [*header, ["sub-01", 9, 108], ["sub-02", 10.5, 126]]})
-    assert load(path).years().to_dict() == AGES
+    assert load(path).age_in_years().to_dict() == AGES

@@ -19,7 +19,7 @@ from bids_app.atlases.parcels import read_parcels
 from bids_app.errors import InputError
 from bids_app.families.mbbn.published.model import Published, complete_settings
 from bids_app.families.mbbn.published.options import CheckpointOptions
-from bids_app.io.folders import holds_result
+from bids_app.io.atomic import holds_result
 from bids_app.io.tables import require_file
 from bids_app.models.folder import CARD_FILE, ModelCard
 from bids_app.models.registry import check_settings, save_model

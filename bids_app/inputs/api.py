@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from bids_app.atlases.catalogue import DEFAULT_ATLAS, load_atlas, resolve_atlas
 from bids_app.atlases.cifti import CiftiAtlas, open_dtseries
 from bids_app.atlases.parcels import Parcels
-from bids_app.atlases.spaces import fitting_spaces
+from bids_app.atlases.spaces import compatible_spaces
 from bids_app.atlases.volume import MeanImage, Voxels
 from bids_app.errors import InputError
 from bids_app.inputs.extracted import ExtractedRun, Timeline, is_standardised, voxel_size_of
@@ -99,7 +99,7 @@ def atlas_parcels(atlas: str | Path = DEFAULT_ATLAS) -> Parcels:
     return load_atlas(resolve_atlas(str(atlas))).parcels
 
 
-def given_run(
+def as_extracted_run(
     series: ArrayLike | Path,
     repetition_time: float,
     atlas: str | Path | None,
@@ -148,7 +148,7 @@ def _read_image(
     path: Path, mask: str | Path | None, atlas: str | Path, keep_voxels: bool
 ) -> tuple[ParcelMeans, MeanImage | None, Voxels | None]:
     resolved, space = resolve_atlas(str(atlas)), space_of(path)
-    fitting_spaces(resolved, space)
+    compatible_spaces(resolved, space)
     geometry = load_atlas(resolved, space).image_geometry
     if isinstance(geometry, CiftiAtlas):
         means, voxels = geometry.read_run(path, open_dtseries(path), keep_voxels)
@@ -280,7 +280,7 @@ def checked_knees(knees: ArrayLike | None) -> tuple[float, float] | None:
     return cutoffs[0], cutoffs[1]
 
 
-def given_people(table: pd.DataFrame, name: str) -> Phenotypes:
+def phenotypes_from_frame(table: pd.DataFrame, name: str) -> Phenotypes:
     """`Phenotypes` from a DataFrame with a row for each participant, parsed as a file would be."""
     rows = rows_of_frame(table)
     if not all(rows[1]):

@@ -20,10 +20,10 @@ import numpy as np
 from scipy.special import fdtrc, stdtr
 from scipy.stats import false_discovery_control
 
-from bids_app.stats.clusters import cluster_means
 from bids_app.stats.design import MIN_PER_LEVEL, Design
 from bids_app.stats.least_squares import RIDGE, NormalEquations, Outcomes, Solution, solve
 from bids_app.stats.leverage import effective_df
+from bids_app.stats.sandwich import cluster_means
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ def false_discovery_rates(p: np.ndarray) -> np.ndarray:
     return q
 
 
-def fit_mean(outcomes: Outcomes, clusters: np.ndarray | None = None) -> Effects:
+def one_sample_t_test(outcomes: Outcomes, clusters: np.ndarray | None = None) -> Effects:
     """The one-sample t-test of each outcome against zero. Cohen's d is the mean over the SD.
 
     With (people,) codes of `clusters`, it tests their means, and n counts the clusters.
@@ -172,7 +172,7 @@ def influence(design: Design) -> np.ndarray:
     return whitened * np.sqrt(design.weights)[:, None] / design.scales
 
 
-def complete_df(design: Design) -> np.ndarray:
+def complete_data_df(design: Design) -> np.ndarray:
     """(tested,) `Effects.df` of an outcome without missing values."""
     n = int(np.count_nonzero(design.weights))
     kurtosis = NormalEquations.complete(design).influence_kurtosis[:, 0]

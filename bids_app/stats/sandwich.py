@@ -85,7 +85,7 @@ def membership(codes: np.ndarray) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
 
 
-def less_cluster_means(columns: np.ndarray, codes: np.ndarray) -> np.ndarray:
+def demean_by_cluster(columns: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """The within transformation: (rows, k) columns less the mean of each row's cluster."""
     return columns - (membership(codes) @ columns / np.bincount(codes)[:, None])[codes]
 
