@@ -56,6 +56,9 @@ class Measure:
         What follows a run's stem in the name of its file, if not the usual for its kind.
     text_columns
         Those of a table that stay text when it is read, even if they look like numbers.
+    overall_connectivity
+        The name of a scalar measure that these values follow. The contrast is then also tested
+        with it as a covariate: for a key such as `clustering_low`, with its key `low`.
     """
 
     name: str
@@ -74,6 +77,7 @@ class Measure:
     units: str | None = None
     own_ending: str | None = None
     text_columns: tuple[str, ...] = ()
+    overall_connectivity: str | None = None
 
     @property
     def ending(self) -> str:

@@ -2,7 +2,7 @@
 
 To add a feature:
 
-1. Subclass `Feature` in a folder of its own, with `compute` and `methods`. `voxels/feature.py` is
+1. Subclass `Feature` in a folder of its own, with `compute` and `methods`. `graph/feature.py` is
    the shortest example.
 2. Describe each result by a `measures.Measure`. From its kind follow its file, its section in the
    participant's report and its tests at the group level.
@@ -39,6 +39,7 @@ FEATURES = {
     "trials": "bids_app.features.trials.feature:Trials",
     "regional": "bids_app.features.regional.feature:Regional",
     "voxels": "bids_app.features.voxels.feature:VoxelSeries",
+    "graph": "bids_app.features.graph.feature:Graph",
 }
 
 # By the name of a feature, the settings in which it departs from its defaults.

@@ -155,6 +155,14 @@ def add_sensitivity_checks(
     return models, UnadjustedCutoffs(float(explained), bool(differ))
 
 
+def adjusted_design(cohort: Cohort, covariate: Term) -> Design | None:
+    """The contrast's design with one more covariate; None if it can then not be estimated."""
+    tested, covariates = cohort.model_terms()
+    with suppress(InputError):
+        return _build_design(cohort, tested, [*covariates, covariate])
+    return None
+
+
 def inflate_se_for_scan_imbalance(
     models: GlmSpec, scans: Mapping[str, np.ndarray], has_measure: np.ndarray, centred: bool
 ) -> tuple[GlmSpec, list[str]]:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from bids_app.group import people
 from bids_app.group.cohort import Cohort, as_term
-from bids_app.group.design import group_codes
+from bids_app.group.design import adjusted_design, group_codes
 from bids_app.group.distributions import Distributions
 from bids_app.group.matrices import CohortMatrix, MatrixBuffer, gather
 from bids_app.group.people import PersonColumn
@@ -20,9 +20,10 @@ from bids_app.group.values import read_tested_values
 from bids_app.measures import Measure
 from bids_app.signals.run import BANDS
 from bids_app.stats.combat import Combat
+from bids_app.stats.design import Term
 from bids_app.stats.edges import Edges
 from bids_app.stats.edgewise import GlmSpec, MatrixResult, analyse_matrices
-from bids_app.stats.glm import fit, one_sample_t_test
+from bids_app.stats.glm import Effects, fit, one_sample_t_test
 from bids_app.stats.least_squares import Outcomes
 from bids_app.stats.variance import estimate_wls_weights
 from bids_app.store.group_tables import Tables
@@ -163,7 +164,10 @@ class MeasureFitter:
                 }
                 for design in (contrast, *models.other_references)
             )
-            tables.append(tabulator.value_tests(effects, tabulator.levels))
+            tests = tabulator.value_tests(effects, tabulator.levels)
+            if adjusted := self._fit_with_connectivity(by_key):
+                tests = tabulator.with_connectivity(tests, adjusted)
+            tables.append(tests)
             tables.append(tabulator.further_value_tests(effects, other_references))
             if self.metrics is not None:
                 tables.append(self._distributions.of_values(by_key, effects))
@@ -177,6 +181,20 @@ class MeasureFitter:
             people.value_columns(measure, by_key, models.networks, tabulator.networks),
             self._sample_sizes({key: v.present.sum(axis=1) > 0 for key, v in by_key.items()}),
         )
+
+    def _fit_with_connectivity(self, by_key: Mapping[str, Outcomes]) -> dict[str, Effects]:
+        """Each key's test with its band's overall connectivity as a further covariate, if any."""
+        name, contrast, effects = self.measure.overall_connectivity, self.models.contrast, {}
+        if name is None or contrast is None:
+            return {}
+        for band, overall in self.reader.values(self.tabulator.cohort.measure(name)).items():
+            # Whoever lacks it also lacks the values, so its being zero there has no effect.
+            if design := adjusted_design(self.reader.cohort, Term(name, overall.centred[:, 0])):
+                design = replace(design, bias=contrast.bias)
+                for key in (key for key in by_key if key.endswith(f"_{band}")):
+                    weighted = estimate_wls_weights(by_key[key], design, self.models.equal_variance)
+                    effects[key] = fit(weighted, by_key[key])
+        return effects
 
     def _fit_matrices(self) -> MeasureFit:
         measure, tabulator = self.measure, self.tabulator

@@ -23,7 +23,7 @@ from bids_app.stats.least_squares import Outcomes
 from bids_app.stats.scales import on_stored_scale
 from bids_app.store.analysis import CohortRecord, file_labels, matrices_name, name_prefix
 from bids_app.store.group_folder import EdgeWriter
-from bids_app.store.group_tables import EDGE_COLUMNS, Tables
+from bids_app.store.group_tables import ADJUSTED, EDGE_COLUMNS, Tables
 
 TOP_EDGES = 100
 
@@ -102,10 +102,15 @@ class Tabulator:
             self.keyed(Tables(parcels=table), level, key)
             for column, level in enumerate(levels)
             for keys in self.measure.key_groups
-            for key, table in corrected.effects_tables(
-                {key: effects[key] for key in keys}, column, labels
-            ).items()
+            if (together := {key: effects[key] for key in keys if key in effects})
+            for key, table in corrected.effects_tables(together, column, labels).items()
         )
+
+    def with_connectivity(self, tests: Tables, adjusted: EffectsByKey) -> Tables:
+        """The `value_tests`, each beside the same test adjusted for overall connectivity."""
+        keys = ["level", "band", "parcel"]
+        columns = self.value_tests(adjusted, self.levels).parcels[[*keys, "cohens_d", "p", "q"]]
+        return Tables(parcels=tests.parcels.merge(columns, "left", keys, suffixes=("", ADJUSTED)))
 
     def further_matrix_tests(self, results: ResultsByKey) -> Tables:
         tables: list[Tables] = []

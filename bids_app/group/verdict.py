@@ -59,7 +59,8 @@ def judge(of: Comparison, cohort_checks: Sequence[Check] = ()) -> Verdict:
         if motion := next((check for check in cohort_checks if check.name == HEAD_MOTION), None):
             checks += [*_motion_map(of, motion), *_edges_and_motion(of)]
         chance = _chance(of, strongest, by_title)
-        checks = [*chance, *_missing_values(of), *_cutoffs(of), *_half_cohorts(of), *checks]
+        adjusted = [*_cutoffs(of), *_overall_connectivity(of)]
+        checks = [*chance, *_missing_values(of), *adjusted, *_half_cohorts(of), *checks]
         if not of.replicated:
             finding = "There was no replication in an independent cohort."
             advice = "With new data, --replicate tests these findings there."
@@ -230,6 +231,27 @@ def _cutoffs(of: Comparison) -> Iterator[Check]:
     else:
         advice = f"An effect in a band may come from where it was cut. {remedy}"
         yield Check(name, "reservation", finding, advice)
+
+
+def _overall_connectivity(of: Comparison) -> Iterator[Check]:
+    """Graph measures follow it, so their findings may only restate a difference in it."""
+    counts = {
+        measure.title: (
+            int(of.connectivity_survival(measure)["remains"].sum()),
+            int((of.tables_of(measure).parcels["q"] < of.alpha).sum()),
+        )
+        for measure in of.with_effect
+        if measure.overall_connectivity
+    }
+    if not counts:
+        return
+    kept = [f"{title} keeps {k:,} of {counted(n, 'finding')}" for title, (k, n) in counts.items()]
+    name, finding = "Overall connectivity", f"Adjusted for overall connectivity, {listed(kept)}."
+    if any(left < _FEW_SURVIVE * total for left, total in counts.values()):
+        advice = "What is lost may reflect how strong all correlations are, and not their topology."
+        yield Check(name, "reservation", finding, advice)
+    else:
+        yield Check(name, "passed", finding)
 
 
 def _half_cohorts(of: Comparison) -> Iterator[Check]:

@@ -1,6 +1,12 @@
-"""Modularity and small-worldness of a connectivity matrix."""
+"""Graph measures of a connectivity matrix, after proportional thresholding.
 
-import networkx as nx
+`graph_measures` describes a cohort's mean matrix, and `mean_over_densities` one run's. Definitions
+follow Rubinov and Sporns (2010). A graph is a float32 adjacency matrix, since at these densities
+matrix products are over ten times as fast as a search along lists of edges.
+"""
+
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 from scipy.sparse.csgraph import minimum_spanning_tree
 
@@ -15,6 +21,8 @@ def graph_measures(matrix: np.ndarray, seed: int) -> dict[str, float]:
     and edges; sigma is their ratio (Humphries and Gurney, 2008). They are NaN for a graph too small
     to have triangles.
     """
+    import networkx as nx  # Only now, as it is slow to import and no run needs it.
+
     adjacency = strongest_edges(matrix)
     if not adjacency.any():
         return dict.fromkeys(("modularity", "gamma", "lambda", "sigma"), np.nan)
@@ -27,45 +35,111 @@ def graph_measures(matrix: np.ndarray, seed: int) -> dict[str, float]:
     return {"modularity": modularity, "gamma": gamma, "lambda": length, "sigma": gamma / length}
 
 
-def strongest_edges(matrix: np.ndarray) -> np.ndarray:
-    """Undirected 0/1 adjacency of the covered parcels, with `DENSITY` of all pairs.
+def mean_over_densities(
+    matrix: np.ndarray, networks: np.ndarray | None, densities: Sequence[float]
+) -> dict[str, np.ndarray]:
+    """Each measure's mean over the `connected_graphs` of (parcels, parcels) correlations.
 
-    The maximum spanning tree comes first, so that the graph stays in one piece.
+    `efficiency`, `clustering` and `modularity` are scalars. `strength` and `participation` are
+    (parcels,), and NaN where uncovered. Only strength is weighted: it sums the correlations of a
+    parcel's edges. Modularity and participation refer to the (parcels,) labels of `networks`, and
+    are NaN unless the covered parcels lie in two or more.
     """
-    covered = np.isfinite(matrix).any(axis=1)
+    covered = _covered(matrix)
+    weights = np.nan_to_num(matrix[np.ix_(covered, covered)]).astype(float)
+    labels = np.zeros(covered.sum()) if networks is None else networks[covered]
+    members = (labels[:, None] == np.unique(labels)).astype(float)
+    whole, by_parcel = np.full((3, len(densities)), np.nan), np.full((2, len(matrix)), np.nan)
+    if covered.sum() > 1:
+        by_parcel[:, covered] = 0
+        for column, adjacency in enumerate(connected_graphs(matrix, densities)):
+            links = adjacency @ members
+            whole[:, column] = (
+                global_efficiency(adjacency),
+                clustering(adjacency),
+                _modularity(links, members),
+            )
+            by_parcel[:, covered] += (adjacency * weights).sum(axis=1), _participation(links)
+    if members.shape[1] < 2:
+        whole[-1] = by_parcel[-1] = np.nan
+    names = "efficiency", "clustering", "modularity", "strength", "participation"
+    return dict(zip(names, (*whole.mean(axis=1), *by_parcel / len(densities)), strict=True))
+
+
+def strongest_edges(matrix: np.ndarray) -> np.ndarray:
+    """The one of the `connected_graphs` that has `DENSITY`."""
+    return next(connected_graphs(matrix, [DENSITY]))
+
+
+def connected_graphs(matrix: np.ndarray, densities: Sequence[float]) -> Iterator[np.ndarray]:
+    """For each share of all pairs, the undirected 0/1 adjacency of the covered parcels.
+
+    The maximum spanning tree comes first, so that the graph stays in one piece, even if the tree
+    alone is denser. The other edges follow from the most positive down.
+    """
+    covered = _covered(matrix)
     weights = (matrix + matrix.T)[np.ix_(covered, covered)]
     pairs = np.argwhere(np.triu(np.isfinite(weights), 1))
     pairs = pairs[np.argsort(-weights[tuple(pairs.T)], kind="stable")]
     ranks = np.zeros(weights.shape)
     ranks[tuple(pairs.T)] = np.arange(1, len(pairs) + 1)
-    chosen = minimum_spanning_tree(ranks).toarray() > 0
-    others = pairs[~chosen[tuple(pairs.T)]]
-    chosen[tuple(others[: max(0, round(DENSITY * len(pairs)) - chosen.sum())].T)] = True
-    return (chosen | chosen.T).astype(np.float32)
+    tree = minimum_spanning_tree(ranks).toarray() > 0
+    others = pairs[~tree[tuple(pairs.T)]]
+    for density in densities:
+        chosen = tree.copy()
+        chosen[tuple(others[: max(0, round(density * len(pairs)) - tree.sum())].T)] = True
+        yield (chosen | chosen.T).astype(np.float32)
 
 
 def clustering(adjacency: np.ndarray) -> float:
     """The mean local clustering coefficient."""
-    degrees = adjacency.sum(axis=1)
-    closed = (adjacency @ adjacency * adjacency).sum(axis=1)
+    degrees = adjacency.sum(axis=1, dtype=float)
+    closed = (adjacency @ adjacency.T * adjacency).sum(axis=1)
     return float(np.mean(closed / np.maximum(degrees * (degrees - 1), 1)))
 
 
 def path_length(adjacency: np.ndarray) -> float:
-    """The mean shortest path of connected pairs, by breadth-first search from all nodes.
+    """The mean shortest path of connected pairs."""
+    counts = _pairs_by_distance(adjacency)
+    return float(np.average(np.arange(1, len(counts) + 1), weights=counts))
 
-    At this density, matrix products are over ten times as fast as SciPy's `shortest_path`.
-    """
-    reached = np.eye(len(adjacency), dtype=bool)
+
+def global_efficiency(adjacency: np.ndarray) -> float:
+    """The mean inverse shortest path of all pairs (Latora and Marchiori, 2001)."""
+    counts, nodes = _pairs_by_distance(adjacency), len(adjacency)
+    return float((counts / np.arange(1, len(counts) + 1)).sum() / (nodes * (nodes - 1)))
+
+
+def _pairs_by_distance(adjacency: np.ndarray) -> np.ndarray:
+    """How many ordered pairs are 1, 2, ... edges apart, by breadth-first search from all nodes."""
     frontier = adjacency > 0
+    unreached = ~(frontier | np.eye(len(adjacency), dtype=bool))
     counts = []
     while frontier.any():
         counts.append(np.count_nonzero(frontier))
-        reached |= frontier
-        if reached.all():
-            break
-        frontier = (frontier.astype(adjacency.dtype) @ adjacency > 0) & ~reached
-    return float(np.average(np.arange(1, len(counts) + 1), weights=counts))
+        sources = unreached.any(axis=1)
+        frontier, unreached = frontier[sources], unreached[sources]
+        frontier = (frontier.astype(adjacency.dtype) @ adjacency > 0) & unreached
+        unreached &= ~frontier
+    return np.array(counts)
+
+
+def _modularity(links: np.ndarray, members: np.ndarray) -> float:
+    """Q = sum_m (e_mm - a_m^2), with e the shares of edges between networks and a their row sums.
+
+    Both arrays are (nodes, networks): a node's edges into each network, and whether it is in it.
+    """
+    shares = members.T @ links / links.sum()
+    return float(shares.trace() - (shares.sum(axis=1) ** 2).sum())
+
+
+def _participation(links: np.ndarray) -> np.ndarray:
+    """(nodes,) 1 - sum_m (k_im / k_i)^2, from each node's edges k_im into each network."""
+    return 1 - ((links / links.sum(axis=1, keepdims=True)) ** 2).sum(axis=1)
+
+
+def _covered(matrix: np.ndarray) -> np.ndarray:
+    return np.isfinite(matrix).any(axis=1)
 
 
 def _random_graph(adjacency: np.ndarray, generator: np.random.Generator) -> np.ndarray:

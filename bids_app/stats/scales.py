@@ -26,9 +26,12 @@ def on_tested_scale(
         values = _centred_log_ratios(values, measure, shared)
     if positions is not None:
         values = np.take(values, positions)
-    if measure.scale == "fisher_z":
-        return np.arctanh(np.clip(values, -_MAX_R, _MAX_R))
-    return values
+    return fisher_z(values) if measure.scale == "fisher_z" else values
+
+
+def fisher_z(r: np.ndarray) -> np.ndarray:
+    """Finite even where r is 1."""
+    return np.arctanh(np.clip(r, -_MAX_R, _MAX_R))
 
 
 def on_stored_scale(matrix: np.ndarray, measure: Measure) -> np.ndarray:

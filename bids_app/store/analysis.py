@@ -20,7 +20,7 @@ from bids_app.io.tables import read_json
 from bids_app.measures import Measure
 from bids_app.references import Methods
 from bids_app.signals.run import BANDS
-from bids_app.store.group_tables import Tables
+from bids_app.store.group_tables import ADJUSTED, Tables
 from bids_app.store.outputs import read_values
 from bids_app.store.verdict import CorrectedP, Verdict
 
@@ -377,6 +377,18 @@ class Comparison:
         if rows.empty:
             return None
         return int(rows["survive_cuts"].sum()), int(rows["significant"].sum())
+
+    def connectivity_survival(self, measure: Measure) -> pd.DataFrame:
+        """The tests that were also made with overall connectivity as a covariate, if any.
+
+        A finding `remains` if it is then significant with the same sign. Where only that test is
+        significant, one `appears`.
+        """
+        tests = self.tables_of(measure).parcels
+        d, q = (tests.get(name + ADJUSTED, tests[name] * np.nan) for name in ("cohens_d", "q"))
+        before, after = tests["q"] < self.alpha, q < self.alpha
+        remains = before & after & (d * tests["cohens_d"] > 0)
+        return tests.assign(remains=remains, appears=after & ~before)[q.notna()]
 
     @property
     def replicated(self) -> dict[str, bool]:

@@ -17,6 +17,8 @@ from bids_app.stats.corrected import STATISTICS
 
 KEYS = ("task", "session", "level", "measure", "band")
 EDGE_COLUMNS = ("source", "target", *STATISTICS, "p_fwe")
+# The end of the columns of `parcels.tsv` whose model also holds overall connectivity.
+ADJUSTED = "_with_connectivity"
 # Columns that stay text even where they look like numbers.
 TEXT_COLUMNS = (
     *KEYS,

@@ -233,7 +233,8 @@ class Findings:
             return f"{title} is not tested: {self._why_untested(measure)}."
         if measure.kind != "matrix":
             count = _count_value_tests(of, measure, "show an effect")
-            return f"{count} {self._strongest_value(measure)}" if of.has_effect(measure) else count
+            strongest = self._strongest_value(measure) if of.has_effect(measure) else ""
+            return " ".join(filter(None, [count, strongest, *self._with_connectivity(measure)]))
         summary = of.tables_of(measure).summary
         tested, significant = summary["tests"].sum(), summary["significant"].sum()
         if not significant:
@@ -301,6 +302,29 @@ class Findings:
             "After adjusting for each person's cut-off frequencies, {:,} of the {:,} in the bands "
             "remain significant.".format(*survival)
         )
+
+    def _with_connectivity(self, measure: Measure) -> list[str]:
+        """Which findings remain with overall connectivity as a covariate, and how many appear."""
+        of, start = self.comparison, "With overall connectivity as a covariate,"
+        if not measure.overall_connectivity:
+            return []
+        if (tests := of.connectivity_survival(measure)).empty:
+            return [f"{start} the contrast cannot be estimated."]
+        remaining, sentences = tests["remains"].groupby(tests["band"], sort=False).sum(), []
+        if findings := (of.tables_of(measure).parcels["q"] < of.alpha).sum():
+            which = f" ({_by_key(remaining)})" if remaining.any() else ""
+            verb = "remains" if remaining.sum() == 1 else "remain"
+            sentences.append(
+                f"{start} {remaining.sum():,} of {counted(findings, 'finding')} {verb}{which}."
+            )
+        if appearing := tests["appears"].sum():
+            sentences.append(
+                f"Only that covariate makes {counted(appearing, 'further test')} significant, "
+                "which the verdict does not count."
+                if findings
+                else f"{start} {appearing:,} would, which the verdict does not count."
+            )
+        return sentences or [f"{start} none does either."]
 
     def _wider_tests(self, measure: Measure, only_significant: bool = False) -> str:
         of, sentences = self.comparison, []

@@ -130,6 +130,13 @@ def describe_analysis(analysis: Analysis) -> Methods:
             ),
             *(_describe_withheld(cohort, len(cohorts) > 1) for cohort in tested),
         ]
+        if titles := [measure.title for measure in compared if measure.overall_connectivity]:
+            text = (
+                f"Each test of {listed(titles)} was repeated, and corrected in the same way, with "
+                "the band's overall connectivity (the mean Fisher's z of all edges) as a further "
+                "covariate."
+            )
+            parts.append(Methods(text))
         if settings.permutations and any(cohort.leading_measures for cohort in tested):
             parts.append(_describe_components(settings, tested, measures))
     if conditions := cohorts[0].conditions:
