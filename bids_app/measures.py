@@ -59,6 +59,9 @@ class Measure:
     overall_connectivity
         The name of a scalar measure that these values follow. The contrast is then also tested
         with it as a covariate: for a key such as `clustering_low`, with its key `low`.
+    compare_keys
+        Whether the contrast's effect is also compared between each two keys of a matrix, as it is
+        between the personal bands.
     """
 
     name: str
@@ -78,6 +81,7 @@ class Measure:
     own_ending: str | None = None
     text_columns: tuple[str, ...] = ()
     overall_connectivity: str | None = None
+    compare_keys: bool = False
 
     @property
     def ending(self) -> str:

@@ -13,7 +13,7 @@ A `terms.toml` in the folder joins the reports' glossary.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, ClassVar
@@ -30,12 +30,14 @@ from bids_app.models.folder import ModelCard
 from bids_app.models.inference import FEATURE_SETTINGS
 from bids_app.references import Methods
 from bids_app.signals.bands import BandedRun
+from bids_app.signals.knees import Knees
 from bids_app.store.stored import StoredRun
 
 #: What every run gets.
 ALWAYS = ("spectrum", "correlation")
 #: The optional features. Each is imported only when it is asked for.
 FEATURES = {
+    "bands": "bids_app.features.bands.feature:FixedBands",
     "trials": "bids_app.features.trials.feature:Trials",
     "regional": "bids_app.features.regional.feature:Regional",
     "voxels": "bids_app.features.voxels.feature:VoxelSeries",
@@ -52,7 +54,8 @@ class RunContext:
 
     A run of the participant level has a `dataset` and `files`, in which a feature looks up the
     rest. A caller of `bids_app.analyse` has neither, and gives the `events` and the `start_time`
-    of the first volume on their clock, in seconds.
+    of the first volume on their clock, in seconds. `features` are all that the run gets, and
+    `knees` has the frequencies that hold signal.
     """
 
     space: str | None = None
@@ -60,6 +63,8 @@ class RunContext:
     files: RunFiles | None = None
     events: pd.DataFrame | str | Path | None = None
     start_time: float = 0.0
+    features: Mapping[str, "Feature"] = field(default_factory=dict)
+    knees: Knees | None = None
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,8 @@ class Feature(ABC):
 
     #: Whether it reads `ExtractedRun.voxels`: four bytes, in memory or on disk, for each value.
     needs_voxels: ClassVar[bool] = False
+    #: Features whose settings it reads in `RunContext`. It is redone when a run gains one of them.
+    follows: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def compute(

@@ -225,8 +225,8 @@ class MeasureFitter:
         if keys != BANDS:  # Only bands have cut-offs.
             models = replace(models, cutoff_adjusted_design=None)
         # What labels shaped has a scale of its own in each band.
-        compares_bands = keys == BANDS and not measure.shaped_by_labels and bool(models.contrast)
-        compares_bands &= not tabulator.cohort.why_no_band_differences
+        compares_bands = (keys == BANDS and not measure.shaped_by_labels) or measure.compare_keys
+        compares_bands &= bool(models.contrast) and not tabulator.cohort.why_no_band_differences
         with self.reader.matrices(measure, keys, models) as matrices:
             sizes = self._sample_sizes(
                 {k: np.isfinite(m.sample).any(1) for k, m in matrices.items()}

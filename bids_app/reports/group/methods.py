@@ -84,7 +84,7 @@ _FURTHER = {
     "omnibus": "An F test took all levels at once.",
     "pairs": "Each pair of levels was tested and corrected on its own.",
     "band_differences": "Whether an effect differs between bands was tested by the same model, on "
-    "each person's difference between two bands, corrected over the three pairs of bands.",
+    "each person's difference between two bands, corrected over all pairs of a measure's bands.",
     "against_zero": "Each edge's mean correlation was tested against zero by a one-sample t-test.",
 }
 _SPECTRUM = Methods(
