@@ -1,4 +1,4 @@
-"""Regional measures, voxel series, spheres and trial betas, beside nilearn and plain scripts."""
+"""The optional features and spheres, beside nilearn, networkx and plain scripts."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +11,10 @@ import pandas as pd
 import bids_app
 from benchmarks.harness import MBBN, Cost, Result, time_command, time_function
 from benchmarks.inputs import CIFTI, TYPICAL, Scan, atlas_file, cached, parcel_series
+from bids_app.features.graph.feature import DENSITIES, graph_outputs
 from bids_app.io.tables import write_table
+from bids_app.signals.connectivity import correlations
+from tests.features.graph_reference import networkx_measures
 
 SPHERES, RADIUS_MM = 264, 5
 TRIALS, TASK_VOLUMES, TASK_PARCELS = 500, 520, 200
@@ -72,6 +75,32 @@ def script_regional(bold, mask, atlas, seconds):
             np.savetxt(f"{folder}/parcels.tsv", means.T, delimiter="\t")
 
     return work
+
+
+def graph(inputs: Path) -> Iterator[Result]:
+    yield Result(
+        "`graph`: 360 parcels, 4 matrices, 5 densities",
+        time_function(our_graph),
+        "networkx",
+        time_function(networkx_graph, repeats=1),
+    )
+
+
+def our_graph():
+    banded, networks = graph_run()
+    return lambda: graph_outputs(correlations(banded), networks)
+
+
+def networkx_graph():
+    banded, networks = graph_run()
+    return lambda: [
+        networkx_measures(matrix, networks, DENSITIES) for matrix in correlations(banded).values()
+    ]
+
+
+def graph_run():
+    banded = bids_app.analyse(parcel_series(300, 360), 2.0, model="none").banded
+    return banded, [f"network{parcel % 7}" for parcel in range(360)]
 
 
 def voxels(inputs: Path) -> Iterator[Result]:

@@ -67,6 +67,9 @@ def findings(analysis):
             name = f"{key if key in cohort.measure(measure).corrected_apart else measure} {kind}"
             smallest = rows["p" if kind == "components" else "q"].min()
             found[name] = found.get(name, False) or smallest < analysis.settings.alpha
+    if "q_with_connectivity" in tables.parcels:
+        smallest = tables.parcels.groupby("measure")["q_with_connectivity"].min().dropna()
+        found |= dict((smallest < analysis.settings.alpha).add_suffix(" with connectivity"))
     return found
 
 

@@ -1,0 +1,119 @@
+"""`validation.group_null` and `validation.design_null` for the graph measures.
+
+    python -m validation.graph_null ABIDE ATLAS FOLDER [--cells half] [--studies motion-2.5-740]
+
+FOLDER is that of `group_null`, or new. The measures are computed from its stored correlations and
+kept in memory, and no other measure is tested.
+"""
+
+import argparse
+import logging
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+
+from bids_app.features.correlation import CORRELATION
+from bids_app.features.graph.feature import GLOBAL, NAME, NODAL, OVERALL, graph_outputs
+from bids_app.group.values import cohort_measures
+from bids_app.store.stored import StoredRun
+from validation import design_null, group_null
+from validation.design_cohorts import STUDIES, Study, all_people, drawn_from
+from validation.null_cohorts import CELLS, Groups, read_people, write_variants
+
+# The variant in so many cases out of 100, and in the other share of the controls.
+MIXED = {
+    f"{variant}-{share}": Groups(60, 60, variant, share / 100)
+    for variant in ("half", "scattered", "uncovered")
+    for share in (55, 60)
+}
+# Labels that follow broadband overall connectivity, or the first cut-off. These are no nulls.
+FOLLOWING = {
+    column: Study(drawn_from(column, 2.5, 370), {"contrast": "tested"}, "all")
+    for column in ("connectivity", "cutoff")
+}
+
+
+@cache
+def graph_values(record_path):
+    run = StoredRun.read(record_path)
+    matrices = run.values_by_key(CORRELATION.name, CORRELATION.keys)
+    return {o.measure.name: o.values for o in graph_outputs(matrices, run.parcels().networks)}
+
+
+@cache
+def coverage(record_path):
+    """The stored shares of voxels, and a (parcels, 1) column that is NaN where uncovered."""
+    run = StoredRun.read(record_path)
+    return run.coverage(), run.matrix(CORRELATION.name, "broadband").diagonal()[:, None].copy()
+
+
+class WithGraph(StoredRun):
+    def values_by_key(self, name, keys):
+        if name in (by_measure := graph_values(self.record_path)):
+            return {key: np.asarray(by_measure[name][key]) for key in keys}
+        return dict.fromkeys(keys, coverage(self.record_path)[1])  # Read only for its coverage.
+
+    def coverage(self):
+        return coverage(self.record_path)[0]
+
+
+def with_graph(runs):
+    measures = CORRELATION, GLOBAL, NODAL, OVERALL
+    return {
+        run.participant: WithGraph(run.record_path, replace(run.record, measures=measures))
+        for run in runs
+    }
+
+
+def graph_alone(cohort):
+    return [measure for measure in cohort_measures(cohort) if measure.feature == NAME]
+
+
+def described_people(args):
+    """All of ABIDE, with the columns of `FOLLOWING`."""
+    people = all_people(args.abide)
+    runs = design_null.prepared(args.abide, args.abide_atlas, args.folder / "all")[2]
+    return people.assign(
+        connectivity=[float(runs[x].values(OVERALL.name, "broadband")) for x in people.index],
+        cutoff=[runs[x].cutoffs_hz()[0] for x in people.index],
+    )
+
+
+def main(args):
+    logging.disable(logging.WARNING)
+    patch("bids_app.group.fit.cohort_measures", graph_alone).start()
+    for module in (group_null, design_null):
+        patch.object(module, "remembering", with_graph).start()
+    CELLS.update(MIXED)
+    STUDIES.update(FOLLOWING)
+
+    def write(source, series):
+        write_variants(source, args.abide_atlas, series)
+
+    for cell in args.cells:
+        dataset, inputs, _ = design_null.prepared(args.abide, args.abide_atlas, args.folder, write)
+        group_null.count_cell(cell, read_people(args.abide), dataset, inputs, args)
+    if args.studies:
+        patch("validation.design_cohorts.all_people", return_value=described_people(args)).start()
+    for study in args.studies:
+        design_null.count_study(study, args)
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("abide", type=Path)
+    parser.add_argument("abide_atlas")
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--cells", nargs="*", choices=CELLS | MIXED, default=[])
+    parser.add_argument("--studies", nargs="*", choices=STUDIES | FOLLOWING, default=[])
+    parser.add_argument("--analyses", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.set_defaults(permutations=0, parcel_step=1)
+    return parser.parse_args()
+
+
+if __name__ == "__main__":
+    main(parse_arguments())
