@@ -79,6 +79,7 @@ def analyse_run(
     spectrum = fit_spectrum(run, extracted.regressors.to_numpy(float), extracted.pass_band)
     if cutoffs_hz is not None:
         check_cutoffs(spectrum.knees, cutoffs_hz)
+    context = replace(context, features=features, knees=spectrum.knees)
 
     @cache
     def split(at_hz: tuple[float, float] | None) -> BandedRun:

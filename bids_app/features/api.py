@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from bids_app.errors import InputError
 from bids_app.features.analysis import RunAnalysis, analyse_run, choose_card, open_model
+from bids_app.features.bands import band_settings
 from bids_app.features.base import RunContext, choose_features
 from bids_app.features.correlation import CORRELATION
 from bids_app.inputs.api import (
@@ -119,6 +120,7 @@ def analyse(
     kept: ArrayLike | None = None,
     min_coverage: float = MIN_COVERAGE,
     knees: ArrayLike | None = None,
+    bands: Sequence[str] = (),
     features: Sequence[str] = (),
     events: pd.DataFrame | str | Path | None = None,
     start_time: float = 0.0,
@@ -149,6 +151,8 @@ def analyse(
         Parcels of an image with a smaller share of their voxels in the mask become NaN.
     knees : pair of float, optional
         The cut-offs between the bands in Hz. By default, near the run's own knees.
+    bands : sequence of str
+        As `--bands`: "slow", or fixed bands such as "rest=0.01-0.08". They give `bandcorrelation`.
     features : sequence of str
         As `--features`. A model brings those that it needs.
     events : DataFrame or path, optional
@@ -189,7 +193,7 @@ def analyse(
     card = choose_card(model)
     network = open_model(model, card.checksum, device) if card else None
     words = [features] if isinstance(features, str) else () if features is None else features
-    chosen = choose_features(words, {}, card)
+    chosen = choose_features(words, band_settings(bands), card)
     keep_voxels = any(feature.needs_voxels for feature in chosen.values())
     extracted = as_extracted_run(series, repetition_time, atlas, mask, confounds, kept, keep_voxels)
     space = space_of(Path(series)) if isinstance(series, str | Path) else None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from bids_app.errors import InputError
+from bids_app.features.bands import band_settings, spell_bands
 from bids_app.features.trials import ESTIMATORS, HRFS
 from bids_app.inputs.options import LevelOptions
 from bids_app.io.limits import KNEE_RANGE_HZ, MIN_COVERAGE
@@ -25,7 +26,7 @@ class AnalysisOptions(Options):
         Sequence[str],
         Option(
             "What to compute besides the spectrum, the correlation and what the model needs: "
-            "regional, trials or voxels.",
+            "graph, regional, trials or voxels.",
             "NAME",
             count="+",
         ),
@@ -80,6 +81,15 @@ class AnalysisOptions(Options):
             count=2,
         ),
     ] = None
+    bands: Annotated[
+        Sequence[str],
+        Option(
+            "Also correlate in up to eight fixed bands: slow (for slow5, slow4 and slow3), or a "
+            "name with limits in Hz, such as rest=0.01-0.08. With regional, also ALFF in each.",
+            "NAME=LOW-HIGH",
+            count="+",
+        ),
+    ] = ()
     device: Annotated[str, Option("Where the model runs: cpu, cuda or cuda:N.", "DEVICE")] = "cpu"
     use_plugin: Annotated[
         StrPath | None,
@@ -91,6 +101,7 @@ class AnalysisOptions(Options):
     ] = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "bands", spell_bands(self.bands))
         super().__post_init__()
         if self.knees and self.knees[0] >= self.knees[1]:
             raise InputError("--knees takes the lower frequency first, as in --knees 0.05 0.11.")
@@ -116,7 +127,8 @@ class TrialOptions(Options):
     trial_contrast: Annotated[
         Sequence[Sequence[str]],
         Option(
-            "Also write the beta of condition A minus that of B. May be given several times.",
+            "Compare condition A with B: their betas, and their beta-series correlation. A side "
+            "may be a sum, as in A1+A2, and is then averaged. May be given several times.",
             ("A", "B"),
             count=2,
             repeated=True,
@@ -165,3 +177,7 @@ class TrialOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class ParticipantOptions(TrialOptions, AnalysisOptions, LevelOptions):
     """All that `run_participant` takes."""
+
+    @property
+    def feature_settings(self) -> dict[str, dict[str, Any]]:
+        return super().feature_settings | band_settings(self.bands)

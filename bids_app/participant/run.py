@@ -96,15 +96,19 @@ def read_run(job: Job, features: Iterable[str] = ()) -> tuple[ExtractedRun, tupl
 
 
 def _add_features(job: Job, stored: StoredRun) -> None:
-    """Compute only the features that a finished run lacks, in the bands that it has."""
+    """Compute the features that a finished run lacks and those that follow them, in its bands."""
     if not (missing := job.missing_features(stored)):
         return
+    features = job.keeping_features_of(stored).features
+    missing = [name for name, f in features.items() if {name, *f.follows} & {*missing}]
+    job = replace(job, features={name: features[name] for name in (*job.features, *missing)})
+    context = replace(job.context, features=features, knees=stored.record.knees)
     extracted, sources = read_run(job, missing)
     banded = band_run(denoise_run(extracted, job.settings.min_coverage).run, stored.cutoffs_hz())
     outputs = [
         output
         for name in missing
-        for output in job.features[name].compute(extracted, banded, job.context)
+        for output in job.features[name].compute(extracted, banded, context)
     ]
     with participant_lock(job.output_dir, job.participant):
         if latest := job.current_result():  # A job beside ours may have added others.

@@ -4,7 +4,7 @@ The bands come from a cascade of two zero-phase high-pass filters. The default f
 Hamming-windowed sinc (FIR) of fixed duration, so its frequency response does not depend on the TR.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +15,8 @@ from bids_app.signals.run import BANDS, Run
 
 # The filter's duration: 65 taps at a TR of 2 s. Its transition band is 0.026 Hz wide.
 FIR_SECONDS = 128.0
+# Hz. A bin that lies on a limit belongs to the band, however the two were rounded.
+ROUNDING = 1e-9
 # Filters (volumes, parcels) series, given a cut-off in Hz and the TR in seconds.
 HighPass = Callable[[np.ndarray, float, float], np.ndarray]
 
@@ -125,6 +127,27 @@ def band_gains(volumes: int, repetition_time: float, cutoffs_hz: tuple[float, fl
     """
     flat_spectrum = fft.idct(np.ones((volumes, 1)), axis=0)
     return fft.dct(split_bands(flat_spectrum, repetition_time, cutoffs_hz)[..., 0])
+
+
+def band_pass_gains(
+    volumes: int, repetition_time: float, limits_hz: Sequence[tuple[float, float]]
+) -> np.ndarray:
+    """(bands, volumes) as `band_gains`, of the middle band between each pair of limits.
+
+    An upper limit may be the Nyquist frequency, where the high-pass leaves nothing.
+    """
+    flat_spectrum = fft.idct(np.ones((volumes, 1)), axis=0)
+    passed = {
+        limit: fft.dct(fir(flat_spectrum, limit, repetition_time)[:, 0])
+        for limit in {limit for pair in limits_hz for limit in pair}
+    }
+    return np.stack([passed[low] * (1 - passed[high]) for low, high in limits_hz])
+
+
+def bins_between(volumes: int, repetition_time: float, low: float, high: float) -> np.ndarray:
+    """(volumes // 2 + 1,) bool: the Fourier bins from `low` to `high` Hz, both included."""
+    hertz = fft.rfftfreq(volumes, repetition_time)
+    return (hertz >= low - ROUNDING) & (hertz <= high + ROUNDING)
 
 
 def high_pass_kernel(cycles_per_volume: float, taps: int) -> np.ndarray:

@@ -1,10 +1,11 @@
 """Functional connectivity as Pearson correlation, and the similarity of two matrices or maps."""
 
 import numpy as np
+from scipy import fft
 
 from bids_app.signals.bands import BandedRun, band_gains
 from bids_app.signals.censoring import unmixed_correlations
-from bids_app.signals.run import BANDS
+from bids_app.signals.run import BANDS, Run
 
 
 def correlations(banded: BandedRun) -> dict[str, np.ndarray]:
@@ -18,10 +19,30 @@ def correlations(banded: BandedRun) -> dict[str, np.ndarray]:
         by_band = [correlate_columns(series, run.covered) for series in banded.bands]
     else:
         gains = band_gains(len(run.kept), run.repetition_time, banded.cutoffs_hz)
-        unmixed = unmixed_correlations(run, gains)
-        by_band = list(np.where(run.covered[:, None] & run.covered, unmixed, np.float32("nan")))
+        by_band = filtered_correlations(run, gains)
     broadband = correlate_columns(run.series[run.kept], run.covered)
     return dict(zip(BANDS, by_band, strict=True)) | {"broadband": broadband}
+
+
+def filtered_correlations(run: Run, gains: np.ndarray) -> list[np.ndarray]:
+    """(parcels, parcels) float32 Pearson's r in each band, from its (bands, volumes) DCT gains.
+
+    The DCT is orthogonal, so the filtered series need not be formed. A censored run is corrected
+    for spectral leakage. Uncovered parcels are NaN.
+    """
+    if not run.kept.all():
+        unmixed = unmixed_correlations(run, gains)
+        return list(np.where(run.covered[:, None] & run.covered, unmixed, np.float32("nan")))
+    # Taking off the first volume leaves float32's digits to the signal, and no square overflows.
+    series = run.series - run.series[0]
+    series /= np.abs(series).max(axis=0)
+    coefficients, matrices = fft.dct(series, axis=0, overwrite_x=True)[1:], []
+    for gain in gains[:, 1:].astype(np.float32):
+        filtered = coefficients * gain[:, None]
+        filtered /= np.sqrt(np.einsum("fp,fp->p", filtered, filtered))
+        matrix = filtered.T @ filtered
+        matrices.append(matrix.clip(-1, 1, out=matrix))
+    return matrices
 
 
 def correlate_columns(series: np.ndarray, covered: np.ndarray) -> np.ndarray:

@@ -60,6 +60,11 @@ def find_pass_band(
     return PassBand(max(low, onset), high, gain)
 
 
+def is_high_passed(lowest: float, resolution: float) -> bool:
+    """Whether a pass band starts higher than drift removal explains. Both arguments are in Hz."""
+    return lowest > max(DRIFT_LIMIT, 3.5 * resolution)
+
+
 def respiration_onset(spectrum: Spectrum) -> float:
     """The frequency in Hz where a respiratory or cardiac peak begins; infinity without one."""
     fast = (spectrum.frequencies > _MIN_RESPIRATION_HZ) & (spectrum.retained > 0)

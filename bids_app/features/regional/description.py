@@ -3,14 +3,17 @@
 `choose_bins` also says why a run is too short, too slow or too filtered for some of them.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from bids_app.features.bands import Band
 from bids_app.measures import Measure, Output
 from bids_app.references import Methods, Reference, in_text
 from bids_app.reports.page import listed
-from bids_app.signals.passband import DRIFT_LIMIT
+from bids_app.signals.bands import ROUNDING, bins_between
+from bids_app.signals.passband import is_high_passed
 from bids_app.signals.run import BANDS
 
 LOWEST_HZ, HIGHEST_HZ = 0.01, 0.08
@@ -21,18 +24,14 @@ NO_AMPLITUDE = (
     "The series were standardised (z-scored), so they have lost the amplitude that ALFF measures."
 )
 # The rows of `Bins.masks`. The first three hold every frequency above 0 Hz once.
-SLOWER, MAIN, FASTER, RUN_BANDS = 0, 1, 2, slice(3, None)
+SLOWER, MAIN, FASTER, BAND_ROWS = 0, 1, 2, slice(3, None)
 # An earlier filter's upper edge is found from the spectrum only so well.
 _EDGE_TOLERANCE = 0.85
-# Hz. A bin that lies on a limit belongs to the band, however the two were rounded.
-_ROUNDING = 1e-9
 
 NAME = "regional"
 # What the measures were computed from. The amplitude of a mean is not the mean of amplitudes.
 VOXELS, GRAYORDINATES, PARCEL_MEANS = SOURCES = ("voxels", "grayordinates", "parcel means")
-TITLES = dict(
-    zip(KEYS, ("ALFF", "fALFF", "ReHo", "ultralow ALFF", "low ALFF", "high ALFF"), strict=True)
-)
+TITLES = {"alff": "ALFF", "falff": "fALFF", "reho": "ReHo"}
 _BAND = f"{LOWEST_HZ} to {HIGHEST_HZ} Hz"
 _DEFINITIONS = {
     "alff": f"ALFF is the mean Fourier amplitude from {_BAND}, in the input's units.",
@@ -73,10 +72,19 @@ _ZANG_REHO = Reference(
 
 @dataclass(frozen=True)
 class Bins:
-    """(6, volumes // 2 + 1) bool `masks`, and by key why a measure is `undefined`."""
+    """(3 + bands, volumes // 2 + 1) bool `masks`, and by key why a measure is `undefined`."""
 
     masks: np.ndarray
     undefined: dict[str, str]
+    band_keys: tuple[str, ...]
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return (*MAPS, *self.band_keys)
+
+
+def title_of(key: str) -> str:
+    return TITLES.get(key) or f"{key.removeprefix('alff_')} ALFF"
 
 
 def choose_bins(
@@ -85,15 +93,17 @@ def choose_bins(
     cutoffs_hz: tuple[float, float] | None,
     pass_band: tuple[float, float] | None = None,
     standardised: bool = False,
+    fixed: Mapping[Band, str | None] | None = None,
 ) -> Bins:
     """`cutoffs_hz` part the run's own bands. `pass_band` is what an earlier filter left, in Hz.
 
     Series that were `standardised` have no amplitude. fALFF and ReHo do not depend on the scale.
+    `fixed` has further bands, each with the reason if the run has no value there.
     """
     hertz, nyquist = np.fft.rfftfreq(len(kept), repetition_time), 0.5 / repetition_time
     lowest, highest = pass_band or (0, nyquist)
-    low_passed, high_passed = highest < 0.99 * nyquist, lowest > max(DRIFT_LIMIT, 3.5 * hertz[1])
-    part = np.searchsorted([LOWEST_HZ - _ROUNDING, HIGHEST_HZ + _ROUNDING], hertz)
+    low_passed, high_passed = highest < 0.99 * nyquist, is_high_passed(lowest, hertz[1])
+    part = np.searchsorted([LOWEST_HZ - ROUNDING, HIGHEST_HZ + ROUNDING], hertz)
     band_of_bin = np.searchsorted(cutoffs_hz or (), hertz, side="right")
     passed = (hertz <= (highest if low_passed else np.inf)) & (
         hertz >= (lowest if high_passed else 0)
@@ -101,13 +111,18 @@ def choose_bins(
     rows = np.arange(3)[:, None]
     masks = np.vstack([part == rows, (band_of_bin == rows) & passed]) & (hertz > 0)
 
-    undefined = {}
+    band_keys, undefined = BAND_KEYS, {}
+    for (low, high, name), reason in (fixed or {}).items():
+        mask = bins_between(len(kept), repetition_time, low, high) & (reason is None)
+        masks = np.vstack([masks, mask])
+        band_keys += (f"alff_{name}",)
+        undefined |= {band_keys[-1]: reason} if reason else {}
     band, seconds = f"{LOWEST_HZ} to {HIGHEST_HZ} Hz", kept.sum() * repetition_time
     filtered = f"The series were filtered to {lowest:.2g} to {highest:.2g} Hz"
     if low_passed or high_passed:
         undefined["falff"] = f"{filtered}, so the band's share of all amplitude is unknown."
     if standardised:
-        undefined |= dict.fromkeys(("alff", *BAND_KEYS), NO_AMPLITUDE)
+        undefined |= dict.fromkeys(("alff", *band_keys), NO_AMPLITUDE)
     if seconds < 1 / LOWEST_HZ:
         reason = f"The run has {seconds:g} usable seconds, and {band} needs {1 / LOWEST_HZ:g}."
         undefined |= dict.fromkeys(MAPS, reason)
@@ -116,10 +131,10 @@ def choose_bins(
         undefined |= dict.fromkeys(MAPS, reason)
     elif high_passed or highest < _EDGE_TOLERANCE * HIGHEST_HZ:
         undefined |= dict.fromkeys(MAPS, f"{filtered}, which leaves out part of {band}.")
-    for key, mask in zip(BAND_KEYS, masks[RUN_BANDS], strict=True):
+    for key, mask in zip(BAND_KEYS, masks[BAND_ROWS], strict=False):
         if cutoffs_hz is None or not mask.any():
             undefined[key] = "The run has no frequency in this band."
-    return Bins(masks, undefined)
+    return Bins(masks, undefined, band_keys)
 
 
 def methods(table: Output) -> Methods:
@@ -135,7 +150,7 @@ def methods(table: Output) -> Methods:
     if computed:
         names = [name.format(in_text(work)) for name, work in computed]
         measures.append(f"{listed(names)} from {_BAND}")
-    if bands := [band for band, key in zip(BANDS, BAND_KEYS, strict=True) if key in defined]:
+    if bands := [key.removeprefix("alff_") for key in table.values if key in defined - {*MAPS}]:
         measures.append(f"the mean Fourier amplitude in the {listed(bands)} band")
     if not measures:
         return Methods("")
@@ -153,20 +168,21 @@ def methods(table: Output) -> Methods:
     return Methods(text, tuple(work for _, work in computed))
 
 
-def table_measure(source: str) -> Measure:
+def table_measure(source: str, keys: Sequence[str] = KEYS) -> Measure:
     """The parcel table, computed from one of `SOURCES`.
 
     Regressors take more of the slow power out of a short run, and its cut-offs lie nearer to the
     cohort's; both shift regions with unlike spectra apart. A mask's edge raises ReHo.
     """
     taken = "of its mean series" if source == PARCEL_MEANS else f"averaged over its {source}"
+    fixed = " and in each fixed band" if {*keys} - {*KEYS} else ""
     return Measure(
         NAME,
         "parcels",
-        KEYS,
+        tuple(keys),
         "regional measures",
-        f"Each parcel's ALFF, fALFF and ReHo, and its ALFF in the run's three bands, {taken}. "
-        + " ".join(_DEFINITIONS.values()),
+        f"Each parcel's ALFF, fALFF and ReHo, and its ALFF in the run's three bands{fixed}, "
+        f"{taken}. " + " ".join(_DEFINITIONS.values()),
         scale="relative",
         biased_by=("length",) if source == PARCEL_MEANS else ("length", "coverage"),
         feature=NAME,

@@ -10,16 +10,11 @@ from markupsafe import Markup
 from nibabel.cifti2 import BrainModelAxis
 
 from bids_app.atlases.volume import Voxels, mask_indices
+from bids_app.features import bands
+from bids_app.features.bands.feature import fixed_bands
 from bids_app.features.base import Feature, RunContext
 from bids_app.features.regional import description
-from bids_app.features.regional.description import (
-    HIGHEST_HZ,
-    KEYS,
-    LOWEST_HZ,
-    MAPS,
-    Bins,
-    choose_bins,
-)
+from bids_app.features.regional.description import HIGHEST_HZ, LOWEST_HZ, MAPS, Bins, choose_bins
 from bids_app.features.regional.neighbours import (
     find_surfaces,
     grayordinate_neighbours,
@@ -49,6 +44,7 @@ _NO_SURFACE = (
 @dataclass(frozen=True)
 class Regional(Feature):
     needs_voxels: ClassVar[bool] = True
+    follows: ClassVar[tuple[str, ...]] = (bands.FEATURE,)
 
     def sources(self, dataset: Dataset, files: RunFiles) -> list[Path]:
         return list(find_surfaces(dataset, files).values())
@@ -65,7 +61,7 @@ class Regional(Feature):
     def compute(
         self, extracted: ExtractedRun, banded: BandedRun, context: RunContext
     ) -> list[Output]:
-        bins, voxels, surfaces = _bins(extracted, banded), extracted.voxels, {}
+        bins, voxels, surfaces = _bins(extracted, banded, context), extracted.voxels, {}
         if voxels is None:
             return [_of_parcel_means(banded, bins, extracted.standardised)]
         if context.dataset and context.files:
@@ -81,7 +77,7 @@ class Regional(Feature):
         return regional_section(run)
 
 
-def _bins(extracted: ExtractedRun, banded: BandedRun) -> Bins:
+def _bins(extracted: ExtractedRun, banded: BandedRun, context: RunContext) -> Bins:
     """Others' series may have been filtered, whether or not their sidecars say so."""
     run, pass_band, standardised = banded.run, None, extracted.standardised
     if extracted.voxels is None:
@@ -90,7 +86,8 @@ def _bins(extracted: ExtractedRun, banded: BandedRun) -> Bins:
         pass_band = estimated.lowest, estimated.highest
     else:
         standardised = standardised or has_unit_variance(extracted.voxels.series, run.kept)
-    return choose_bins(run.kept, run.repetition_time, banded.cutoffs_hz, pass_band, standardised)
+    cutoffs_hz, fixed = banded.cutoffs_hz, fixed_bands(extracted, run, context)
+    return choose_bins(run.kept, run.repetition_time, cutoffs_hz, pass_band, standardised, fixed)
 
 
 def _of_parcel_means(banded: BandedRun, bins: Bins, standardised: bool) -> Output:
@@ -119,7 +116,7 @@ def _of_voxels(
     causes |= bins.undefined
 
     outputs, means = [], {}
-    for key in KEYS:
+    for key in values:
         columns = np.where(np.isnan(values[key]), -1, voxels.columns)
         counted = count_voxels(columns, len(run.labels)) > 0
         mean = averaging_matrix(columns, len(run.labels)) @ values[key]
@@ -147,10 +144,10 @@ def _table(
         "BandEdgesHz": banded.cutoffs_hz,
         "NotComputed": {
             key: causes.get(key, "In some parcels, no voxel has a neighbour with a signal.")
-            for key in KEYS
+            for key in values
             if np.isnan(values[key][covered]).any()
         },
     }
     if not covered.all():
         sidecar["Uncovered"] = f"{(~covered).sum()} parcels have too little signal for any value."
-    return Output(description.table_measure(source), values, sidecar)
+    return Output(description.table_measure(source, list(values)), values, sidecar)

@@ -9,7 +9,7 @@ from markupsafe import Markup
 from numpy.typing import ArrayLike
 
 from bids_app.atlases.parcels import Parcels
-from bids_app.features.regional.description import NAME, TITLES, VOXELS
+from bids_app.features.regional.description import NAME, VOXELS, title_of
 from bids_app.reports.page import render
 from bids_app.reports.participant.charts import HEAT, SHADES, arrange, as_png, shade
 from bids_app.reports.participant.sections import parcel_dots
@@ -28,10 +28,10 @@ def regional_section(run: StoredRun) -> Markup:
         else:
             row = _parcels(values, parcels)
         if row:
-            rows.append({"title": TITLES[key], **row})
+            rows.append({"title": title_of(key), **row})
     reasons: dict[str, list[str]] = {}
     for key, reason in table.sidecar["NotComputed"].items():
-        reasons.setdefault(reason, []).append(TITLES[key])
+        reasons.setdefault(reason, []).append(title_of(key))
     return Markup(
         render(
             Path(__file__).with_suffix(".html"),

@@ -7,15 +7,7 @@ scale of a run without censoring, and `Homogeneity` gives Kendall's W from the s
 import numpy as np
 from scipy import fft, sparse
 
-from bids_app.features.regional.description import (
-    BAND_KEYS,
-    FASTER,
-    KEYS,
-    MAIN,
-    RUN_BANDS,
-    SLOWER,
-    Bins,
-)
+from bids_app.features.regional.description import BAND_ROWS, FASTER, MAIN, SLOWER, Bins
 from bids_app.inputs.extracted import is_standardised
 from bids_app.io.spilled import Series, column_blocks
 from bids_app.signals.censoring import GapImputer, probe_pools, unmixing_weights
@@ -37,7 +29,7 @@ def regional_values(
     bins: Bins,
     neighbours: sparse.csr_array | None = None,
 ) -> dict[str, np.ndarray]:
-    """(locations,) float32 for each of `KEYS`.
+    """(locations,) float32 for each key of `bins`.
 
     With A_k = 2 |X_k| / volumes the amplitudes of the denoised series' Fourier transform, ALFF is
     their mean in a band, and fALFF is their sum in the band over their sum above 0 Hz.
@@ -79,10 +71,12 @@ def regional_values(
         "alff": means[:, MAIN],
         "falff": sums[:, MAIN] / sums[:, [SLOWER, MAIN, FASTER]].sum(axis=1),
         **({"reho": homogeneity.values} if homogeneity else {}),
-        **dict(zip(BAND_KEYS, means[:, RUN_BANDS].T, strict=True)),
+        **dict(zip(bins.band_keys, means[:, BAND_ROWS].T, strict=True)),
     }
     defined = values.keys() - bins.undefined.keys()
-    return {k: values[k] if k in defined else np.full(locations, np.nan, np.float32) for k in KEYS}
+    return {
+        k: values[k] if k in defined else np.full(locations, np.nan, np.float32) for k in bins.keys
+    }
 
 
 def has_unit_variance(series: Series, kept: np.ndarray) -> bool:
