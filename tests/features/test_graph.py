@@ -91,7 +91,7 @@ def test_stronger_networks_are_found_with_and_without_overall_connectivity(tmp_p
     )
     assert {c.name: c.status for c in result.verdict.checks}["Overall connectivity"] == "passed"
     page = result.report.read_text()
-    for text in ("findings remain (", "d with overall connectivity", "was repeated"):
+    for text in ("covariate, it keeps", "d with overall connectivity", "was repeated"):
         assert text in page
 
 
@@ -102,7 +102,7 @@ def test_findings_that_restate_overall_connectivity_are_a_reservation(tmp_path):
     findings = (tests["q"] < 0.05).sum()
     assert findings > 3
     assert (tests["q_with_connectivity"] > 0.05).all()
-    assert f"covariate, 0 of {findings} findings remain." in summarise_analysis(result.analysis)[0]
+    assert f"it keeps 0 of {findings} findings." in summarise_analysis(result.analysis)[0]
     (check,) = (c for c in result.verdict.checks if c.name == "Overall connectivity")
     assert check.status == "reservation"
 

@@ -112,6 +112,8 @@ class CohortFindings:
         }[test]
         titles = {m.name: _title_with_n(self.against_zero, m) for m in self.record.measures}
         rows, sentences = self._further_tests, []
+        scalars = [measure.name for measure in self.record.measures if measure.kind == "scalar"]
+        rows = rows.assign(unit=rows["unit"].mask(rows["measure"].isin(scalars), "value"))
         for level, of_level in rows[rows["test"] == test].groupby("level"):
             counts = [
                 f"for {titles[str(name)]} in {_count_units(of_measure)}"
@@ -242,7 +244,7 @@ class Findings:
                 f"{title} shows an effect at none of {counted(tested, 'edge')} at "
                 f"q < {of.alpha:g}. That does not show that there is none.{self._power(measure)}"
             )
-        by_key = _by_key(summary.set_index("band")["significant"])
+        by_key = _by_key(summary.set_index("band")["significant"], measure)
         start = f"{title} shows an effect at {significant:,} of {counted(tested, 'edge')}"
         if measure not in of.leading:
             return f"{start} ({by_key})."
@@ -312,19 +314,15 @@ class Findings:
             return [f"{start} the contrast cannot be estimated."]
         remaining, sentences = tests["remains"].groupby(tests["band"], sort=False).sum(), []
         if findings := (of.tables_of(measure).parcels["q"] < of.alpha).sum():
-            which = f" ({_by_key(remaining)})" if remaining.any() else ""
-            verb = "remains" if remaining.sum() == 1 else "remain"
-            sentences.append(
-                f"{start} {remaining.sum():,} of {counted(findings, 'finding')} {verb}{which}."
-            )
+            which = f" ({_by_key(remaining, measure)})" if remaining.any() else ""
+            kept = f"{remaining.sum():,} of {counted(findings, 'finding')}"
+            sentences.append(f"{start} it keeps {kept}{which}.")
         if appearing := tests["appears"].sum():
             sentences.append(
-                f"Only that covariate makes {counted(appearing, 'further test')} significant, "
-                "which the verdict does not count."
-                if findings
-                else f"{start} {appearing:,} would, which the verdict does not count."
+                f"The verdict does not count {counted(appearing, 'test')} that only the adjustment "
+                "for overall connectivity makes significant."
             )
-        return sentences or [f"{start} none does either."]
+        return sentences or [f"{start} no test is significant either."]
 
     def _wider_tests(self, measure: Measure, only_significant: bool = False) -> str:
         of, sentences = self.comparison, []
@@ -482,7 +480,7 @@ def _count_value_tests(of: Comparison, measure: Measure, verb: str) -> str:
     if tests.empty:
         return f"{title}: not tested, as too few people have a value."
     significant = (tests["q"] < of.alpha).groupby(tests["band"], sort=False).sum()
-    by_key = _by_key(significant)
+    by_key = _by_key(significant, measure)
     sentence = f"{title}: {significant.sum():,} of {counted(len(tests), 'test')} {verb}"
     sentence += f" ({by_key})." if by_key else "."
     if absent := [key for key in measure.keys if key not in significant]:
@@ -490,5 +488,7 @@ def _count_value_tests(of: Comparison, measure: Measure, verb: str) -> str:
     return sentence
 
 
-def _by_key(counts: pd.Series) -> str:
-    return ", ".join(f"{count:,} {key}" for key, count in counts.items() if count)
+def _by_key(counts: pd.Series, measure: Measure) -> str:
+    """A scalar has one test for each key, which needs no count."""
+    form = "{key}" if measure.kind == "scalar" else "{n:,} {key}"
+    return ", ".join(form.format(key=key, n=n) for key, n in counts.items() if n)
