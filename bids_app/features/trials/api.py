@@ -1,13 +1,16 @@
 """`--features trials` on arrays."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from bids_app.errors import InputError
 from bids_app.features.trials import ESTIMATORS, HRFS
 from bids_app.features.trials.betas import GlmInput, TrialBetas, fit_betas
+from bids_app.features.trials.contrasts import require_known
 from bids_app.features.trials.events import TRIAL_TYPE, load_events
 from bids_app.inputs.api import checked_arrays, checked_number
 from bids_app.inputs.extracted import is_standardised
@@ -27,6 +30,7 @@ def trial_betas(
     estimator: str = ESTIMATORS[0],
     hrf: str = HRFS[0],
     trial_column: str = TRIAL_TYPE,
+    trial_contrast: Sequence[Sequence[str]] = (),
 ) -> TrialBetas:
     """The betas of each trial and condition of one task run.
 
@@ -53,13 +57,16 @@ def trial_betas(
         The haemodynamic response.
     trial_column : str
         The column of `events` with the conditions.
+    trial_contrast : pair of str, or sequence of pairs
+        The sides to compare, as in `[("stop", "go"), ("a1+a2", "b1+b2")]`. A sum is averaged.
 
     Returns
     -------
     TrialBetas
         `trials` is (trials, parcels). By condition, `conditions` has (parcels,) betas and
         `correlation` their (parcels, parcels) beta-series correlation. `units` is percent signal
-        change if the series have a baseline, and else their own.
+        change if the series have a baseline, and else their own. By `A-B`, each of `contrasts` has
+        a `beta`, a `t` and a `correlation_difference`.
 
     Examples
     --------
@@ -77,8 +84,17 @@ def trial_betas(
         drifts = cosine_drifts(len(values), repetition_time, drift_period)
         regressors = np.hstack([regressors, drifts])
     trials = load_events(events, trial_column)
+    contrasts = _checked_pairs(trial_contrast)
+    require_known(contrasts, trials.conditions, trial_column)
     times = start_time + repetition_time * np.arange(len(values))
     scan = GlmInput(
         times, usable, values[usable], regressors[usable], is_standardised(values, usable)
     )
-    return fit_betas(scan, trials, estimator, hrf)
+    return fit_betas(scan, trials, estimator, hrf, contrasts)
+
+
+def _checked_pairs(given: Sequence[Sequence[str]]) -> list[list[str]]:
+    pairs = np.array(given, object, ndmin=2)
+    if pairs.size and pairs.shape[1:] != (2,):
+        raise InputError(f"trial_contrast is {given!r}. Give pairs, as in [('stop', 'go')].")
+    return [[str(side).strip() for side in pair] for pair in pairs if pair.size]

@@ -6,12 +6,14 @@ the betas of a model that holds those too (the Frisch-Waugh-Lovell theorem). A r
 cannot be estimated.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from bids_app.errors import InputError
 from bids_app.features.trials import ESTIMATORS, HRFS
+from bids_app.features.trials.contrasts import Contrast, FittedModel, fit_contrasts
 from bids_app.features.trials.events import Events
 from bids_app.features.trials.responses import IMPULSE_SECONDS, trial_responses
 from bids_app.signals.connectivity import correlate_columns
@@ -80,6 +82,10 @@ class TrialBetas:
         The same for that model.
     penalty : float or None
         What `ridge` chose.
+    correlation : dict of (parcels, parcels)
+        The beta-series correlation of each condition that has enough trials.
+    contrasts : dict of Contrast
+        By `A-B`, each of which the run has a condition.
     """
 
     events: Events
@@ -91,6 +97,8 @@ class TrialBetas:
     trial_inflation: np.ndarray
     condition_inflation: np.ndarray
     penalty: float | None
+    correlation: dict[str, np.ndarray]
+    contrasts: dict[str, Contrast]
 
     @property
     def estimated(self) -> np.ndarray:
@@ -106,24 +114,14 @@ class TrialBetas:
             for name, trials in zip(self.events.conditions, self.events.membership.T, strict=True)
         }
 
-    @property
-    def correlation(self) -> dict[str, np.ndarray]:
-        """(parcels, parcels) beta-series correlation of each condition that has enough trials.
 
-        A beta is per unit of modulation, and would be all noise where that is near zero. So it is
-        multiplied by its modulation, which gives the size of the trial's response.
-        """
-        sizes = self.trials * self.events.modulation[:, None]
-        covered = np.isfinite(self.trials).any(axis=0)
-        chosen = self.events.membership.T & self.estimated
-        return {
-            name: correlate_columns(sizes[trials], covered)
-            for name, trials in zip(self.events.conditions, chosen, strict=True)
-            if trials.sum() >= MIN_TRIALS_TO_CORRELATE
-        }
-
-
-def fit_betas(scan: GlmInput, events: Events, estimator: str, hrf: str) -> TrialBetas:
+def fit_betas(
+    scan: GlmInput,
+    events: Events,
+    estimator: str,
+    hrf: str,
+    contrasts: Sequence[Sequence[str]] = (),
+) -> TrialBetas:
     """A trial that is not estimated stays in the model, for the sake of its neighbours."""
     for name, value, choices in (("estimator", estimator, ESTIMATORS), ("hrf", hrf, HRFS)):
         if value not in choices:
@@ -149,9 +147,8 @@ def fit_betas(scan: GlmInput, events: Events, estimator: str, hrf: str) -> Trial
         )
     responses = responses * events.modulation
     membership, fitted = events.membership, responses[scan.kept]
-    series, units = in_units(scan.series, scan.standardised)
-    series_sd = series.std(axis=0)
-    both = denoise(np.hstack([fitted, series]), scan.nuisance, np.ones(len(series), bool))
+    scaled, units = in_units(scan.series, scan.standardised)
+    both = denoise(np.hstack([fitted, scaled]), scan.nuisance, np.ones(len(scaled), bool))
     trials, series = np.hsplit(both - both.mean(axis=0), [len(membership)])
 
     penalty = None
@@ -175,16 +172,39 @@ def fit_betas(scan: GlmInput, events: Events, estimator: str, hrf: str) -> Trial
     design = responses @ membership
     by_condition = least_squares(trials @ membership)
     by_condition[~membership[seen].any(axis=0)] = np.nan
+    betas = np.where(estimated[:, None], weights @ series, np.nan)
+
+    # A beta is per unit of modulation, and would be all noise where that is near zero. Times its
+    # modulation, it is the size of the trial's response.
+    modulation, covered = events.modulation[:, None], np.isfinite(betas).any(axis=0)
+    chosen = {
+        name: rows
+        for name, rows in zip(events.conditions, membership.T & estimated, strict=True)
+        if rows.sum() >= MIN_TRIALS_TO_CORRELATE
+    }
+    correlation = {
+        name: correlate_columns(betas[rows] * modulation[rows], covered)
+        for name, rows in chosen.items()
+    }
+    model = FittedModel(
+        np.column_stack([design[scan.kept], scan.nuisance, np.ones(len(series))]),
+        scaled,
+        dict(zip(events.conditions, by_condition, strict=True)),
+        {name: weights[rows] * modulation[rows] for name, rows in chosen.items()},
+        correlation,
+    )
     return TrialBetas(
         events,
-        np.where(estimated[:, None], weights @ series, np.nan),
+        betas,
         dict(zip(events.conditions, by_condition @ series, strict=True)),
         units,
-        series_sd,
+        scaled.std(axis=0),
         design,
         np.where(estimated, trial_inflation, np.nan),
         _inflation(by_condition, design[scan.kept]),
         penalty,
+        correlation,
+        fit_contrasts(model, contrasts, events.source),
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from bids_app.features.trials.contrasts import contrast_name
 from bids_app.features.trials.events import TRIAL_TYPE
 from bids_app.measures import Measure, Output
 from bids_app.references import Methods, Reference, in_text
@@ -24,7 +25,8 @@ CONDITIONS = Measure(
     (),
     "beta",
     "A condition's beta is the size of the haemodynamic response to its trials, from one model "
-    "with a regressor for each condition. A contrast A-B is the difference of two.",
+    "with a regressor for each condition. A contrast A-B is the difference of two, and a side "
+    "that sums several conditions is their mean.",
     feature=FEATURE,
     against_zero=True,
 )
@@ -36,6 +38,26 @@ SERIES = Measure(
     "Beta-series correlation is Pearson's, between two parcels' betas over a condition's trials.",
     scale="fisher_z",
     feature=FEATURE,
+)
+T_VALUES = Measure(
+    "contrastt",
+    "table",
+    ("t",),
+    "t of each contrast",
+    "A contrast's t is its estimate over its standard error, in a model with AR(1) noise.",
+    feature=FEATURE,
+    own_ending="stat-t_bold.tsv",
+    text_columns=("name",),
+)
+DIFFERENCE = Measure(
+    "betacorrelationdifference",
+    "matrix",
+    (),
+    "difference of beta-series correlation",
+    "For a contrast A-B, this is Fisher's z of the beta-series correlation in A less that in B. "
+    "Each is first corrected for the bias that its number of trials gives it.",
+    feature=FEATURE,
+    against_zero=True,
 )
 DESIGN = Measure(
     "design",
@@ -81,7 +103,7 @@ _BY_ESTIMATOR = {
 
 
 def methods(outputs: Sequence[Output], contrasts: Sequence[Sequence[str]]) -> Methods:
-    """Of a run's outputs, and the pairs of conditions of `--trial-contrast`."""
+    """Of a run's outputs, and the sides of each `--trial-contrast`."""
     about, by_name = outputs[0].sidecar, {output.measure.name: output for output in outputs}
     estimator = _BY_ESTIMATOR[about["Estimator"]]
     has_confounds = any("cosine" not in name for name in about["Regressors"])
@@ -98,9 +120,18 @@ def methods(outputs: Sequence[Output], contrasts: Sequence[Sequence[str]]) -> Me
     if any(condition["Modulated"] for condition in about["Conditions"].values()):
         text += " Each event's regressor was scaled by its value in the column 'modulation'."
     keys = by_name[CONDITIONS.name].measure.keys
-    if taken := [f"{a} less {b}" for a, b in contrasts if f"{a}-{b}" in keys]:
-        text += f" Contrasts were differences of betas: {'; '.join(taken)}."
+    if taken := [f"{a} less {b}" for a, b in contrasts if contrast_name((a, b)) in keys]:
+        text += (
+            f" Contrasts were differences of betas, with any sum of conditions averaged: "
+            f"{'; '.join(taken)}. Their t within a run came from the same model with AR(1) noise."
+        )
     if SERIES.name not in by_name:
         return Methods(text, estimator.cited)
     text += f" Trial betas were correlated between parcels by condition ({in_text(RISSMAN)})."
+    if DIFFERENCE.name in by_name:
+        text += (
+            " Each contrast was also taken of Fisher's z of these correlations, after subtracting "
+            "its bias r / (2 df), where df is the number of trials less one, reduced by "
+            "Satterthwaite's approximation for the overlap of their responses."
+        )
     return Methods(text, (*estimator.cited, RISSMAN))

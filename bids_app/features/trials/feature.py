@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,23 @@ import numpy as np
 import pandas as pd
 from markupsafe import Markup
 
-from bids_app.errors import InputError, did_you_mean
+from bids_app.errors import InputError
 from bids_app.features.base import Feature, RunContext
 from bids_app.features.trials import ESTIMATORS, HRFS, description
-from bids_app.features.trials.betas import STANDARDISED_UNITS, GlmInput, TrialBetas, fit_betas
-from bids_app.features.trials.events import TRIAL_TYPE, Events, load_events, read_events
+from bids_app.features.trials.betas import (
+    MIN_TRIALS_TO_CORRELATE,
+    STANDARDISED_UNITS,
+    GlmInput,
+    TrialBetas,
+    fit_betas,
+)
+from bids_app.features.trials.contrasts import (
+    contrast_name,
+    require_known,
+    split_sum,
+    unknown_names,
+)
+from bids_app.features.trials.events import TRIAL_TYPE, load_events, read_events
 from bids_app.features.trials.report import trials_section
 from bids_app.features.trials.timing import RunTiming, TimingRecords, find_events, raw_file
 from bids_app.inputs.extracted import ExtractedRun
@@ -61,18 +73,26 @@ class Trials(Feature):
                 "--dropped-volumes is for time series that lack their first volumes, and "
                 "fMRIPrep's images have all of theirs. To leave some out, give --dummy-scans."
             )
-        wanted = set(chain(*self.contrasts))
+        # Any table may have a condition that is named like a sum, so all are read for one.
+        sums = sorted(side for side in chain(*self.contrasts) if "+" in side.strip("+"))
+        by_table: dict[Path, Sequence[str]] = {}
         known: set[str] = set()
         tables = self._tables(dataset, runs)
-        while wanted - known and (path := next(tables, None)):
+        while (sums or unknown_names(self.contrasts, known)) and (path := next(tables, None)):
             with suppress(InputError):  # The fault is named when that run is analysed.
-                known.update(read_events(path, self.column).conditions)
-        if known and (unknown := sorted(wanted - known)):
-            raise InputError(
-                f"--trial-contrast: no events table has the condition '{unknown[0]}' under "
-                f"'{self.column}'.{did_you_mean(unknown[0], known)} They have "
-                f"{', '.join(sorted(known)[:20])}."
-            )
+                if path not in by_table:
+                    by_table[path] = read_events(path, self.column).conditions
+                    known.update(by_table[path])
+        if known:
+            require_known(self.contrasts, known, self.column)
+        for side, (path, conditions) in product(sums, by_table.items()):
+            names = split_sum(side, conditions)
+            if set(names) <= set(conditions) and names != (meant := split_sum(side, known)):
+                raise InputError(
+                    f"--trial-contrast: '{side}' would be the mean of {' and '.join(names)} in "
+                    f"{path}, but another table has the condition '{min(set(meant) - set(names))}'. "
+                    "Give that condition a name without a plus."
+                )
 
     def _tables(self, dataset: Dataset, runs: Sequence[RunFiles]) -> Iterator[Path]:
         for files in runs:
@@ -82,9 +102,12 @@ class Trials(Feature):
 
     def is_current(self, dataset: Dataset, files: RunFiles, stored: StoredRun) -> bool:
         """Betas are also redone if the dataset now gives another timing, and no less surely."""
-        if stored.measure(description.CONDITIONS.name) is None:
+        if (betas := stored.measure(description.CONDITIONS.name)) is None:
             return True
         if stored.record.features[description.FEATURE].get("computation") != self.computation:
+            return False
+        has_contrast = any(contrast_name(sides) in betas.keys for sides in self.contrasts)
+        if has_contrast and not stored.measure(description.T_VALUES.name):  # As in release 0.2.0.
             return False
         with suppress(InputError):  # What told the timing may be out of reach today.
             then = stored.output(description.CONDITIONS.name).sidecar
@@ -138,7 +161,8 @@ class Trials(Feature):
         series = np.where(banded.run.covered, extracted.means.series, np.nan)
         regressors = nuisance.to_numpy(float)[timeline.kept]
         scan = GlmInput(times, kept, series[timeline.kept], regressors, extracted.standardised)
-        betas = fit_betas(scan, load_events(events, self.column), self.estimator, self.hrf)
+        trials = load_events(events, self.column)
+        betas = fit_betas(scan, trials, self.estimator, self.hrf, self.contrasts)
 
         shared = {
             "Units": betas.units,
@@ -147,32 +171,18 @@ class Trials(Feature):
             "HRF": self.hrf,
             "Regressors": list(nuisance.columns),
             "FirstVolumeSeconds": start_time,
-            "Notices": _notices(betas.events),
+            "Notices": _notices(betas),
             **_counts(betas),
         }
         outputs = [
             _by_trial(betas, extracted),
-            self._by_condition(betas),
+            _by_condition(betas),
             _design(betas, times, timeline.rows, nuisance),
         ]
         if correlation := betas.correlation:
             outputs.append(Output(replace(description.SERIES, keys=(*correlation,)), correlation))
+        outputs += _by_contrast(betas, extracted)
         return [replace(output, sidecar=shared | dict(output.sidecar)) for output in outputs]
-
-    def _by_condition(self, betas: TrialBetas) -> Output:
-        """A contrast is n/a in a run with one of its conditions, and absent with neither."""
-        estimates, values = betas.conditions, dict(betas.conditions)
-        absent = np.full(betas.trials.shape[1], np.nan)
-        for first, second in self.contrasts:
-            if (name := f"{first}-{second}") in estimates:
-                raise InputError(
-                    f"{betas.events.source}: a condition is named '{name}', as the contrast would "
-                    "be. Rename the condition, or turn the contrast round."
-                )
-            if first in estimates or second in estimates:
-                values[name] = estimates.get(first, absent) - estimates.get(second, absent)
-        measure = replace(_in_units(description.CONDITIONS, betas), keys=(*values,))
-        return Output(measure, values, trial_seconds=betas.trial_seconds)
 
     def methods(self, outputs: Sequence[Output]) -> Methods:
         return description.methods(outputs, self.contrasts)
@@ -218,18 +228,43 @@ def _by_trial(betas: TrialBetas, extracted: ExtractedRun) -> Output:
     return Output(_in_units(description.TRIALS, betas), {"trials": table}, sidecar)
 
 
+def _by_condition(betas: TrialBetas) -> Output:
+    """A contrast is n/a in a run with only some of its conditions, and absent with none."""
+    values = betas.conditions | {name: each.beta for name, each in betas.contrasts.items()}
+    measure = replace(_in_units(description.CONDITIONS, betas), keys=(*values,))
+    return Output(measure, values, trial_seconds=betas.trial_seconds)
+
+
+def _by_contrast(betas: TrialBetas, extracted: ExtractedRun) -> Iterator[Output]:
+    """The t values are a table, so that the group level tests the betas and not them."""
+    contrasts = betas.contrasts.items()
+    sidecar = {"ContrastWeights": {name: each.weights for name, each in contrasts}}
+    if t_values := {name: each.t for name, each in contrasts}:
+        table = pd.DataFrame({"name": extracted.parcels.names, **t_values})
+        yield Output(description.T_VALUES, {"t": table}, sidecar)
+    if matrices := {
+        n: d for n, each in contrasts if (d := each.correlation_difference) is not None
+    }:
+        yield Output(replace(description.DIFFERENCE, keys=(*matrices,)), matrices, sidecar)
+
+
 def _design(betas: TrialBetas, times: np.ndarray, rows: slice, nuisance: pd.DataFrame) -> Output:
     responses = pd.DataFrame(betas.design[rows], columns=betas.events.conditions)
     table = pd.concat([pd.DataFrame({"seconds": times[rows]}), responses, nuisance], axis=1)
     return Output(description.DESIGN, {"design": table})
 
 
-def _notices(events: Events) -> list[str]:
+def _notices(betas: TrialBetas) -> list[str]:
     """They hold no count, so that the terminal shows each once for all runs."""
+    events, differences = betas.events, [c.correlation_difference for c in betas.contrasts.values()]
     notices = {
         "Events whose onset is n/a were left out. The report counts them.": events.untimed,
         "Trials with a duration of 0 or n/a, among others that last, were given the median "
         "duration of their condition. The report counts them.": events.imputed,
+        f"A run with fewer than {MIN_TRIALS_TO_CORRELATE} estimated trials of a contrast's "
+        "condition has no difference of beta-series correlation.": sum(
+            d is None for d in differences
+        ),
     }
     return [text for text, count in notices.items() if count]
 

@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
+from bids_app.atlases.parcels import Parcels
 from bids_app.features.trials import description
 from bids_app.features.trials.betas import in_units
 from bids_app.reports.page import render
-from bids_app.reports.participant.charts import GREYS, Axis, as_png, line, shade
-from bids_app.reports.participant.sections import default_section
+from bids_app.reports.participant.charts import GREYS, Axis, Colours, arrange, as_png, line, shade
+from bids_app.reports.participant.sections import default_section, parcel_dots
 from bids_app.store.stored import StoredRun
 
 _MOST_CONDITIONS = 12
+_STRONGEST = 5
 # The mean response is drawn from this long before an onset to this long after it, in seconds.
 _BEFORE, _AFTER = 4, 20
 _COLOURS = ("#332288", "#cc6677", "#117733", "#ddaa33", "#88ccee", "#882255")
@@ -29,7 +31,10 @@ def trials_section(run: StoredRun) -> Markup:
     lowest, span = columns.min(axis=0), np.ptp(columns, axis=0)
     shades = shade(((columns - lowest) / np.where(span > 0, span, 1)).T, 0, 1)
     shown = conditions[:_MOST_CONDITIONS]
-    measures = (run.measure(m.name) for m in (description.CONDITIONS, description.SERIES))
+    measures = (
+        run.measure(m.name)
+        for m in (description.CONDITIONS, description.SERIES, description.DIFFERENCE)
+    )
     parcels = run.parcels()
     page = render(
         Path(__file__).with_suffix(".html"),
@@ -44,9 +49,24 @@ def trials_section(run: StoredRun) -> Markup:
         nuisance=as_png(shades[len(conditions) :], GREYS) if trials.sidecar["Regressors"] else None,
         colours=dict(zip(conditions, _COLOURS, strict=False)),
         responses=_mean_responses(run, seconds, columns, onsets),
+        t_values=_t_values(run, parcels) if run.measure(description.T_VALUES.name) else None,
         sections=[default_section(run, measure, parcels) for measure in measures if measure],
     )
     return Markup(page)
+
+
+def _t_values(run: StoredRun, parcels: Parcels) -> dict[str, Any]:
+    """Each contrast's picture and its strongest parcels, and the colours that they share."""
+    table = run.values(description.T_VALUES.name, "t").set_index("name").astype(float)
+    colours, contrasts = Colours.diverging(table.to_numpy(), 100), {}
+    for name, t in table.iloc[:, :_MOST_CONDITIONS].items():
+        if parcels.coordinates is None:
+            pixels = t.to_numpy()[arrange(parcels).order][None]
+        else:
+            pixels = parcel_dots(t.to_numpy(), parcels.coordinates)
+        strongest = t.dropna().sort_values(key=np.abs, ascending=False).head(_STRONGEST)
+        contrasts[name] = {"png": colours.picture(pixels), "strongest": list(strongest.items())}
+    return {"colours": colours, "contrasts": contrasts, "dots": parcels.coordinates is not None}
 
 
 def _mean_responses(
