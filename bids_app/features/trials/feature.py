@@ -90,7 +90,7 @@ class Trials(Feature):
             if set(names) <= set(conditions) and names != (meant := split_sum(side, known)):
                 raise InputError(
                     f"--trial-contrast: '{side}' would be the mean of {' and '.join(names)} in "
-                    f"{path}, but another table has the condition '{min(set(meant) - set(names))}'. "
+                    f"{path}, but other tables have '{min(set(meant) - set(names))}'. "
                     "Give that condition a name without a plus."
                 )
 
