@@ -56,7 +56,7 @@ class MeasureFit:
 
     def with_correlation_d(self, correlation: "MeasureFit | None", levels: Sequence[str]) -> Tables:
         """The tables, in which each of the top edges has its effect on plain `correlation`."""
-        if not self.effect_sizes:
+        if "edge" not in self.tables.top_edges:
             return self.tables
         top = self.tables.top_edges.assign(correlation_d=np.nan)
         for key, sizes in correlation.effect_sizes.items() if correlation else ():
@@ -145,7 +145,8 @@ class MeasureFitter:
     def fit(self) -> MeasureFit:
         if self.measure.kind != "matrix":
             return self._fit_values()
-        if self.measure.keys and (self.models.contrast or self.metrics is not None):
+        is_tested = self.models.contrast or self.measure.against_zero
+        if self.measure.keys and (is_tested or self.metrics is not None):
             return self._fit_matrices()
         return MeasureFit()
 
@@ -203,6 +204,7 @@ class MeasureFitter:
         tables = [part.tables for part in parts]
         columns = [column for part in parts for column in part.people]
         tables.append(tabulator.matrix_tests(results, summarise=self.metrics is not None))
+        tables.append(tabulator.matrix_tests_against_zero(results, self.metrics is not None))
         tables.append(tabulator.further_matrix_tests(results))
         if self.metrics is not None:
             groups = group_codes(self.reader.cohort)[1]

@@ -117,7 +117,8 @@ class Discovery:
 
     @cached_property
     def _edges(self) -> pd.DataFrame:
-        return read_edges(self.analysis, ["t", "q"])
+        edges = read_edges(self.analysis, ["t", "q"])
+        return edges[edges["level"] != ""]  # Tests against zero are not replicated.
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,14 @@ class Tabulator:
                 self.edge_writer.add_matrices(name, corrected.effect_sizes(results, column))
         return Tables.concat(tables)
 
+    def matrix_tests_against_zero(self, results: ResultsByKey, summarise: bool) -> Tables:
+        """Where zero means no effect, these join the contrast's tables with the level ""."""
+        tables: list[Tables] = []
+        for keys in self.measure.key_groups if self.measure.against_zero else ():
+            means = {key: replace(results[key], tests=results[key].against_zero) for key in keys}
+            tables += self._corrected_tests(self._corrected(means), "", summarise)
+        return Tables.concat(tables)
+
     def matrix_means(
         self, results: ResultsByKey, groups: Sequence[str], metrics: pd.DataFrame
     ) -> Tables:
@@ -125,7 +133,9 @@ class Tabulator:
                 ]
                 tables += self._omnibus_and_pairs(self._by_unit(together), other_references)
             if first.against_zero:
-                effects = {key: r.against_zero for key, r in together.items() if r.against_zero}
+                effects = {
+                    key: r.against_zero.by_edge for key, r in together.items() if r.against_zero
+                }
                 by_unit = {"edge": (effects, self._corrected(together).ends)}
                 tables += self._t_tests("against_zero", by_unit, 0, "")
         return Tables.concat(tables)

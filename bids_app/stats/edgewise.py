@@ -115,7 +115,7 @@ class MatrixResult:
     network_means: np.ndarray
     network_pairs: np.ndarray
     motion: Effects | None
-    against_zero: Effects | None
+    against_zero: ContrastResult | None
     tests: ContrastResult | None
     other_references: list[ContrastResult]
 
@@ -230,9 +230,26 @@ class _MatrixFit:
             network_means=self.set_sums.means()[:, self.edges.parcels :].copy(),
             network_pairs=network_pairs,
             motion=Effects.join(self.motion) if self.motion else None,
-            against_zero=Effects.join(self.against_zero) if self.against_zero else None,
+            against_zero=self._one_sample(set_means, network_pairs) if self.against_zero else None,
             tests=tests[0] if tests else None,
             other_references=tests[1:],
+        )
+
+    def _one_sample(self, set_means: list[Outcomes], network_pairs: np.ndarray) -> ContrastResult:
+        """The tests against zero, which have no weights, checks or permutations."""
+        by_parcel, by_pair, overall = (one_sample_t_test(m, self.spec.clusters) for m in set_means)
+        return ContrastResult(
+            by_edge=Effects.join(self.against_zero),
+            by_parcel=by_parcel,
+            by_network_pair=by_pair,
+            overall=overall,
+            network_pairs=network_pairs,
+            p_cutoff_adjusted=np.full((1, len(self.edges)), np.nan),
+            half_cohort_r=np.full(1, np.nan),
+            variances=np.ones(len(set_means[0].centred)),
+            components=[[]],
+            null_component_sizes=None,
+            null_min_p=None,
         )
 
     def _set_means(self) -> list[Outcomes]:

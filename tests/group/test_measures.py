@@ -52,6 +52,26 @@ def test_parcel_values_and_scalars_are_tested_as_statsmodels_does(tmp_path):
     assert speed.t == pytest.approx(tests["t"].iloc[0])
 
 
+def test_a_signed_matrix_is_tested_against_zero_by_edge_parcel_and_network(tmp_path):
+    change = Measure("change", "matrix", ("a-b",), "change", "", against_zero=True)
+    values = np.random.default_rng(0).normal(0.1, 1, (30, PARCELS, PARCELS))
+    values += values.transpose(0, 2, 1)
+    study, _ = build(
+        tmp_path, make_people(), facts=lambda p: {"outputs": [(change, {"a-b": values[p.Index]})]}
+    )
+    assert run(study) == 0
+    networks, others = np.array(make_parcels(PARCELS).networks), ~np.eye(PARCELS, dtype=bool)
+    inside = np.outer(*[networks == min(networks)] * 2) & others
+    expected = {
+        "edges.tsv.gz": values[:, 0, 1],
+        "parcels.tsv": values[:, 0, 1:].mean(axis=1),
+        "networks.tsv": values[:, inside].mean(axis=1),
+    }
+    for name, y in expected.items():
+        first = result(study, name, measure="change").query("level.isna()").iloc[0]
+        assert [first.t, first.p] == pytest.approx(ttest_1samp(y, 0), abs=1e-4)
+
+
 def test_a_relative_measure_does_not_see_its_units(tmp_path):
     amplitude = Measure("amplitude", "parcels", ("all",), "amplitude", "", scale="relative")
 

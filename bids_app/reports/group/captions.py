@@ -47,9 +47,8 @@ def cohort_figures(analysis: Analysis, cohort: CohortRecord) -> dict[str, list[R
 def comparison_figures(comparison: Comparison) -> list[ReportFigure]:
     """In the page's order. Only the effect at every edge is drawn without a significant test."""
     kinds = (_edges, _connectome, _effects, _parcels, _networks, _components, _distributions)
-    figures = (
-        kind(comparison) for kind in (kinds if comparison.level else (_parcels, _distributions))
-    )
+    against_zero = (_edges, _parcels, _networks, _distributions)
+    figures = (kind(comparison) for kind in (kinds if comparison.level else against_zero))
     return [figure for figure in figures if figure]
 
 

@@ -62,11 +62,13 @@ class CohortFindings:
 
     @cached_property
     def value_means(self) -> dict[Measure, str]:
-        """A sentence on each measure that is no matrix and is tested against zero."""
+        """A sentence on each measure in which zero means no effect."""
         return {
-            measure: _count_value_tests(self.against_zero, measure, "differ from zero")
+            measure: _count_matrix_means(self.against_zero, measure)
+            if measure.kind == "matrix"
+            else _count_value_tests(self.against_zero, measure, "differ from zero")
             for measure in self.record.measures
-            if measure.against_zero and measure.kind != "matrix"
+            if measure.against_zero
         }
 
     @property
@@ -114,6 +116,8 @@ class CohortFindings:
         rows, sentences = self._further_tests, []
         scalars = [measure.name for measure in self.record.measures if measure.kind == "scalar"]
         rows = rows.assign(unit=rows["unit"].mask(rows["measure"].isin(scalars), "value"))
+        if test == "against_zero":  # Those of `value_means` have their own sentences.
+            rows = rows[~rows["measure"].isin([measure.name for measure in self.value_means])]
         for level, of_level in rows[rows["test"] == test].groupby("level"):
             counts = [
                 f"for {titles[str(name)]} in {_count_units(of_measure)}"
@@ -472,6 +476,24 @@ def _count_units(rows: pd.DataFrame) -> str:
             if significant
         ]
     )
+
+
+def _count_matrix_means(of: Comparison, measure: Measure) -> str:
+    """A sentence on a matrix's tests against zero."""
+    title, tables = capitalised(_title_with_n(of, measure)), of.tables_of(measure)
+    if not (tests := tables.summary["tests"].sum()):
+        return f"{title}: not tested, as too few people have a value."
+    significant = tables.summary.set_index("band")["significant"]
+    by_key = _by_key(significant, measure)
+    counts = [
+        f"{significant.sum():,} of {counted(tests, 'edge')}{f' ({by_key})' if by_key else ''}"
+    ]
+    counts += [
+        f"{(rows['q'] < of.alpha).sum():,} of {len(rows):,} {name} tests"
+        for name, rows in (("parcel", tables.parcels), ("network-pair", tables.networks))
+        if len(rows)
+    ]
+    return f"{title}: {listed(counts)} differ from zero."
 
 
 def _count_value_tests(of: Comparison, measure: Measure, verb: str) -> str:

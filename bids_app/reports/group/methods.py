@@ -144,10 +144,12 @@ def describe_analysis(analysis: Analysis) -> Methods:
     parts.append(_describe_design(settings, tested, tables.further_tests))
     if against_zero := [measure.title for measure in measures if measure.against_zero]:
         text = (
-            f"The mean {listed(against_zero)} was tested against zero by one-sample t-tests, "
-            "corrected for the false discovery rate over parcels and conditions "
+            f"Means of {listed(against_zero)} were tested against zero by one-sample t-tests, "
+            "each corrected for the false discovery rate over its parcels or edges and conditions "
             f"({in_text(BENJAMINI)})."
         )
+        if any(measure.against_zero and measure.kind == "matrix" for measure in measures):
+            text += " So were each parcel's mean edge, and the mean edge of any two networks."
         parts.append(Methods(text, (BENJAMINI,)))
     steps = (
         (tables.spectrum_tests, _SPECTRUM),
