@@ -6,11 +6,13 @@ Hamming-windowed sinc (FIR) of fixed duration, so its frequency response does no
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import fft
 
 from bids_app.errors import InputError
+from bids_app.signals.censoring import ImputedRun
 from bids_app.signals.run import BANDS, Run
 
 # The filter's duration: 65 taps at a TR of 2 s. Its transition band is 0.026 Hz wide.
@@ -43,6 +45,11 @@ class BandedRun:
     def edges(self) -> tuple[float, float]:
         """`cutoffs_hz`, as the Python API and the sidecars' `BandEdgesHz` name them."""
         return self.cutoffs_hz
+
+    @cached_property
+    def imputed(self) -> ImputedRun:
+        """Of a censored run. It is kept, since fixed bands need the same as the personal ones."""
+        return ImputedRun(self.run)
 
     def window(self, start: int, stop: int) -> "BandedRun":
         """Return volumes `start` to `stop` (excluded), z-scored again but not filtered again."""

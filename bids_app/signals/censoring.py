@@ -24,37 +24,44 @@ _MAX_PROBES = 256
 _MAX_VARIANCE_REMOVED, _MAX_R = 0.8, 0.99
 
 
-def unmixed_correlations(
-    run: Run, gains: np.ndarray, common: np.ndarray | None = None
-) -> np.ndarray:
-    """(bands, parcels, parcels) float32 leakage-corrected correlations; 0 where uncovered.
+class ImputedRun:
+    """The DCT of a censored run's imputed series, and its mixing matrix. They serve any band."""
 
-    With x_k the DCT coefficients of the imputed series, a band's covariance in an uncensored run is
-    sum_k gain_k^2 x_k x_k'. In a censored run, `unmixing_weights` replace the squared gains.
+    def __init__(self, run: Run) -> None:
+        series = run.series[:, run.covered].astype(np.float64)
+        sd = series[run.kept].std(axis=0)
+        series = (series - series[run.kept].mean(axis=0)) / np.where(sd > 0, sd, 1)
+        imputer = GapImputer(run.kept, interpolated=series)
+        self._covered = run.covered
+        self._coefficients = imputer.transform(series).astype(np.float32)
+        self._power = np.square(self._coefficients).mean(axis=1)
+        self._mixing = _dct_mixing(imputer, len(self._power))
 
-    Parameters
-    ----------
-    gains : (bands, volumes)
-        Each band's amplitude response, from `bands.band_gains`.
-    common : (bands,), optional
-        The fraction of the global signal (the mean of the z-scored parcels) to subtract in each
-        band.
-    """
-    series = run.series[:, run.covered].astype(np.float64)
-    sd = series[run.kept].std(axis=0)
-    series = (series - series[run.kept].mean(axis=0)) / np.where(sd > 0, sd, 1)
-    imputer = GapImputer(run.kept, interpolated=series)
-    coefficients = imputer.transform(series).astype(np.float32)
-    power = np.square(coefficients).mean(axis=1)
-    matrices = np.zeros((len(gains), len(run.covered), len(run.covered)), np.float32)
-    for band, weights in enumerate(
-        zip(*_dct_weights(imputer, power, gains[:, 1:] ** 2), strict=True)
-    ):
-        standardised = _standardise(coefficients, *weights)[0]
-        if common is not None:
-            standardised -= common[band] * standardised.mean(axis=1, keepdims=True)
-        matrices[band][np.ix_(run.covered, run.covered)] = _correlate(standardised, *weights)
-    return matrices
+    def correlations(self, gains: np.ndarray, common: np.ndarray | None = None) -> np.ndarray:
+        """(bands, parcels, parcels) float32 leakage-corrected correlations; 0 where uncovered.
+
+        With x_k the DCT coefficients, a band's covariance in an uncensored run is
+        sum_k gain_k^2 x_k x_k'. In a censored run, `unmixing_weights` replace the squared gains.
+
+        Parameters
+        ----------
+        gains : (bands, volumes)
+            Each band's amplitude response, from `bands.band_gains`.
+        common : (bands,), optional
+            The fraction of the global signal (the mean of the z-scored parcels) to subtract in
+            each band.
+        """
+        covered = self._covered
+        matrices = np.zeros((len(gains), len(covered), len(covered)), np.float32)
+        by_band = unmixing_weights(self._mixing, self._power, gains[:, 1:] ** 2)
+        for band, weights in enumerate(zip(*by_band, strict=True)):
+            coefficients = self._coefficients
+            if common is not None:
+                coefficients = _standardise(coefficients, *weights)[0]
+                coefficients -= common[band] * coefficients.mean(axis=1, keepdims=True)
+            cells = ... if covered.all() else np.ix_(covered, covered)
+            matrices[band][cells] = _correlate(coefficients, *weights)
+        return matrices
 
 
 class GapImputer:
@@ -89,22 +96,18 @@ class GapImputer:
         return fft.dct(self.fill(series), axis=0, norm="ortho", overwrite_x=True)[1:]
 
 
-def _dct_weights(
-    imputer: GapImputer, power: np.ndarray, squared_gains: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """`unmixing_weights` in the DCT basis, with the mixing measured by imputing cosines.
+def _dct_mixing(imputer: GapImputer, n_frequencies: int) -> np.ndarray:
+    """The `mixing` of `unmixing_weights` in the DCT basis, measured by imputing cosines.
 
     In a long run, neighbouring frequencies share one probe with random signs, which avoids a
     volumes x volumes matrix.
     """
-    n_frequencies = len(power)
     pool = probe_pools(n_frequencies)
     probes = np.zeros((n_frequencies + 1, pool[-1] + 1))
     probes[np.arange(1, n_frequencies + 1), pool] = np.random.default_rng(0).choice(
         [-1, 1], n_frequencies
     )
-    mixing = imputer.transform(fft.idct(probes, axis=0, norm="ortho", overwrite_x=True)) ** 2
-    return unmixing_weights(mixing, power, squared_gains)
+    return imputer.transform(fft.idct(probes, axis=0, norm="ortho", overwrite_x=True)) ** 2
 
 
 def probe_pools(frequencies: int) -> np.ndarray:

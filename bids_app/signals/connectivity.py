@@ -4,8 +4,7 @@ import numpy as np
 from scipy import fft
 
 from bids_app.signals.bands import BandedRun, band_gains
-from bids_app.signals.censoring import unmixed_correlations
-from bids_app.signals.run import BANDS, Run
+from bids_app.signals.run import BANDS
 
 
 def correlations(banded: BandedRun) -> dict[str, np.ndarray]:
@@ -19,22 +18,28 @@ def correlations(banded: BandedRun) -> dict[str, np.ndarray]:
         by_band = [correlate_columns(series, run.covered) for series in banded.bands]
     else:
         gains = band_gains(len(run.kept), run.repetition_time, banded.cutoffs_hz)
-        by_band = filtered_correlations(run, gains)
+        by_band = filtered_correlations(banded, gains)
     broadband = correlate_columns(run.series[run.kept], run.covered)
     return dict(zip(BANDS, by_band, strict=True)) | {"broadband": broadband}
 
 
-def filtered_correlations(run: Run, gains: np.ndarray) -> list[np.ndarray]:
-    """(parcels, parcels) float32 Pearson's r in each band, from its (bands, volumes) DCT gains.
+def filtered_correlations(banded: BandedRun, gains: np.ndarray) -> list[np.ndarray]:
+    """(parcels, parcels) float32 Pearson's r in any bands, from their (bands, volumes) DCT gains.
 
-    The DCT is orthogonal, so the filtered series need not be formed. A censored run is corrected
-    for spectral leakage. Uncovered parcels are NaN.
+    A censored run is corrected for spectral leakage. Uncovered parcels are NaN.
     """
-    if not run.kept.all():
-        unmixed = unmixed_correlations(run, gains)
-        return list(np.where(run.covered[:, None] & run.covered, unmixed, np.float32("nan")))
+    run = banded.run
+    if run.kept.all():
+        return dct_correlations(run.series, gains)
+    unmixed = banded.imputed.correlations(gains)
+    unmixed[:, ~run.covered] = unmixed[:, :, ~run.covered] = np.nan
+    return list(unmixed)
+
+
+def dct_correlations(series: np.ndarray, gains: np.ndarray) -> list[np.ndarray]:
+    """The same of whole (volumes, parcels) series. The DCT is orthogonal, so it is not inverted."""
     # Taking off the first volume leaves float32's digits to the signal, and no square overflows.
-    series = run.series - run.series[0]
+    series = series - series[0]
     series /= np.abs(series).max(axis=0)
     coefficients, matrices = fft.dct(series, axis=0, overwrite_x=True)[1:], []
     for gain in gains[:, 1:].astype(np.float32):

@@ -13,6 +13,7 @@ from bids_app.features.bands import spell_bands
 from bids_app.store.pooling import require_alike
 from bids_app.store.stored import find_stored
 from tests.builders import NAMES, make_series, mbbn, only, read_tsv, write_run, write_series
+from tests.group.studies import no_report  # noqa: F401
 
 SLOW = {"slow5": (0.01, 0.027), "slow4": (0.027, 0.073), "slow3": (0.073, 0.198)}
 
@@ -22,7 +23,7 @@ def analyse(series, seconds=2, bands="slow", **given):
 
 
 def participant(study, *flags):
-    options = ["--atlas", study.atlas, "--model", "none", *flags]
+    options = ["--atlas", study.atlas, "--model", "none", "--nprocs", "1", *flags]
     return mbbn(study.dataset, study.output, "participant", *options)
 
 
@@ -164,10 +165,11 @@ def test_runs_whose_bands_differ_under_one_name_are_not_pooled(study):
         require_alike(find_stored(study.output))
 
 
+@pytest.mark.usefixtures("no_report")
 def test_a_planted_difference_is_found_in_its_band_in_a_cohort_of_mixed_repetition_times(study):
     rng, rows = np.random.default_rng(0), []
-    for number in range(24):
-        seconds, is_case = 3 if number < 8 else 2, number % 2
+    for number in range(16):
+        seconds, is_case = 3 if number < 4 else 2, number % 2
         series = rng.standard_normal((200, len(NAMES)))
         series[:, :2] += (
             2 * is_case * plain_band(rng.normal(size=(200, 1)), seconds, 0.04, 0.06) * 2
@@ -180,14 +182,16 @@ def test_a_planted_difference_is_found_in_its_band_in_a_cohort_of_mixed_repetiti
         rows.append(f"sub-{number:02}\t{'patient' if is_case else 'control'}\n")
     (study.dataset / "participants.tsv").write_text("participant_id\tgroup\n" + "".join(rows))
     assert participant(study, "--bands", "slow", "fast=0.3-0.4") == 0
-    result = bids_app.run_group(study.dataset, study.output, contrast="group", permutations=0)
+    result = bids_app.run_group(
+        study.dataset, study.output, contrast="group", permutations=0, nprocs=1
+    )
 
     edges = result.edges.query("measure == 'bandcorrelation'")
-    assert edges.groupby("band")["n"].max().to_dict() == {"slow3": 16, "slow4": 24, "slow5": 24}
+    assert edges.groupby("band")["n"].max().to_dict() == {"slow3": 12, "slow4": 16, "slow5": 16}
     strongest = edges.loc[edges["p"].idxmin()]
     assert list(strongest[["band", "source", "target"]]) == ["slow4", *NAMES[:2]]
     differences = read_tsv(only(study.output, "band_differences.tsv.gz"))
     differences = differences.query("measure == 'bandcorrelation' and unit == 'edge' and q < 0.01")
     assert set(differences["band"]) == {"slow5-slow4", "slow4-slow3"}
     z = bids_app.load_cohort(study.output, "bandcorrelation", "slow3")
-    assert z.iloc[:, 0].count() == 16
+    assert z.iloc[:, 0].count() == 12

@@ -66,7 +66,7 @@ class FixedBands(Feature):
         if usable := [band for band, reason in reasons.items() if not reason]:
             limits = [(band.low, band.high) for band in usable]
             gains = band_pass_gains(len(run.kept), run.repetition_time, limits)
-            matrices = filtered_correlations(run, gains)
+            matrices = filtered_correlations(banded, gains)
             values |= {band.name: matrix for band, matrix in zip(usable, matrices, strict=True)}
         sidecar = {
             "BandLimitsHz": {band.name: [band.low, band.high] for band in reasons},
@@ -96,10 +96,10 @@ def fixed_bands(extracted: ExtractedRun, run: Run, context: RunContext) -> dict[
         return {}
     assert context.knees
     stated_low = extracted.pass_band[0] if extracted.pass_band else None
-    return {band: _why_missing(band, run, context.knees, stated_low) for band in feature.bands}
+    return {band: why_missing(band, run, context.knees, stated_low) for band in feature.bands}
 
 
-def _why_missing(band: Band, run: Run, knees: Knees, stated_low: float | None) -> str | None:
+def why_missing(band: Band, run: Run, knees: Knees, stated_low: float | None = None) -> str | None:
     """A part of a band is no substitute: people with another TR or filter would differ in it.
 
     Drift regressors also take out the slowest power. That costs bins, but counts as no filter.

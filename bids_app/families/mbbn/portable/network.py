@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from bids_app.models.series import resampling
 from bids_app.signals.bands import BandedRun, band_gains
-from bids_app.signals.censoring import unmixed_correlations
+from bids_app.signals.censoring import ImputedRun
 from bids_app.signals.run import BANDS
 
 _TILT_HZ = 0.1  # A tilt of 1 multiplies the gain by e over this span.
@@ -75,7 +75,7 @@ class BandAttention(nn.Module):
         gains = band_gains(len(run.kept), run.repetition_time, banded.cutoffs_hz)
         gains *= self._gains(banded)[:, 0, :-1].cpu().numpy()
         common = _STEP_SCALE * self.common.flatten().cpu().numpy()
-        return self.tilt.new_tensor(unmixed_correlations(run, gains, common))
+        return self.tilt.new_tensor(ImputedRun(run).correlations(gains, common))
 
     def weights(self, similarities: Tensor, visible: Tensor) -> Tensor:
         """Softmax over the (3, parcels) `visible` columns. No parcel attends to itself."""
