@@ -255,11 +255,14 @@ class _MatrixFit:
     def _set_means(self) -> list[Outcomes]:
         """Each person's means by parcel, by pair of networks, and over all edges."""
         parcels = self.edges.parcels
-        sums, counts = (
-            np.vstack([by_set, by_set[:parcels].sum(axis=0)])
-            for by_set in (self.set_sums.sums, self.set_sums.counts)
+        totals = self.set_sums
+        sums, counts, mean_sums, sizes = (
+            np.concatenate([by_set, by_set[:parcels].sum(axis=0, keepdims=True)])
+            for by_set in (totals.sums, totals.counts, totals.mean_sums, totals.sizes)
         )
         means = (sums / np.where(counts > 0, counts, np.nan)).T
+        if self.spec.against_zero:  # The sums are of centred edges, which only a contrast ignores.
+            means += mean_sums / np.maximum(sizes, 1)
         min_sd = _MIN_RELATIVE_SD * np.sqrt(self.edge_variance)
         means[:, Outcomes.of(means).centred.std(axis=0) < min_sd] = np.nan
         by_parcel, by_pair, overall = np.hsplit(means, [parcels, -1])

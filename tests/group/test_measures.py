@@ -69,7 +69,7 @@ def test_a_signed_matrix_is_tested_against_zero_by_edge_parcel_and_network(tmp_p
     }
     for name, y in expected.items():
         first = result(study, name, measure="change").query("level.isna()").iloc[0]
-        assert [first.t, first.p] == pytest.approx(ttest_1samp(y, 0), abs=1e-4)
+        assert [first.t, first.p] == pytest.approx([*ttest_1samp(y, 0)], abs=1e-4)
 
 
 def test_a_relative_measure_does_not_see_its_units(tmp_path):
