@@ -59,7 +59,7 @@ def judge(of: Comparison, cohort_checks: Sequence[Check] = ()) -> Verdict:
         if motion := next((check for check in cohort_checks if check.name == HEAD_MOTION), None):
             checks += [*_motion_map(of, motion), *_edges_and_motion(of)]
         chance = _chance(of, strongest, by_title)
-        adjusted = [*_cutoffs(of), *_overall_connectivity(of)]
+        adjusted = [*_cutoffs(of), *_graphs_and_cutoffs(of), *_overall_connectivity(of)]
         checks = [*chance, *_missing_values(of), *adjusted, *_half_cohorts(of), *checks]
         if not of.replicated:
             finding = "There was no replication in an independent cohort."
@@ -231,6 +231,22 @@ def _cutoffs(of: Comparison) -> Iterator[Check]:
     else:
         advice = f"An effect in a band may come from where it was cut. {remedy}"
         yield Check(name, "reservation", finding, advice)
+
+
+def _graphs_and_cutoffs(of: Comparison) -> Iterator[Check]:
+    """A narrower band's correlations are noisier, which shifts its graph as a shorter scan does."""
+    graphs = (measure for measure in of.with_effect if measure.overall_connectivity)
+    in_a_band = any(key.endswith(BANDS) for m in graphs for key in of.keys_with_effect(m))
+    spectrum = of.tables.spectrum_tests
+    cutoffs = spectrum[spectrum["quantity"].isin(["cut1_hz", "cut2_hz"])]
+    if in_a_band and (cutoffs["q"] < of.alpha).any():
+        yield Check(
+            "Graphs and cut-offs",
+            "reservation",
+            f"The cut-offs follow {of.settings.contrast}, and a band's width alone can shift its "
+            "graph measures.",
+            "Broadband has no cut-offs, and --knees gives everyone the same ones.",
+        )
 
 
 def _overall_connectivity(of: Comparison) -> Iterator[Check]:

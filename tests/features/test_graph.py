@@ -1,5 +1,7 @@
 """`--features graph` against networkx, and its group tests against statsmodels."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,8 +10,10 @@ from scipy.stats import false_discovery_control
 
 import bids_app
 from bids_app.features.correlation import CORRELATION
-from bids_app.features.graph.feature import DENSITIES, GLOBAL, graph_outputs
+from bids_app.features.graph.feature import DENSITIES, GLOBAL, NODAL, OVERALL, graph_outputs
+from bids_app.group.verdict import judge
 from bids_app.reports.group.findings import summarise_analysis
+from bids_app.store.group_tables import Tables
 from bids_app.store.stored import find_stored
 from tests.builders import make_series, mbbn, only, read_tsv, write_series, write_tsv
 from tests.cohorts import Study, make_parcels, make_people
@@ -50,6 +54,12 @@ def test_without_networks_only_modularity_and_participation_are_missing():
         missing = {key for key, values in output.values.items() if np.isnan(values).any()}
         assert missing == {key for key in output.values if key.startswith(("modul", "partic"))}
         assert missing == set(output.sidecar["NotComputed"])
+
+
+@pytest.fixture(autouse=True)
+def graph_alone(monkeypatch):
+    """Testing the matrices too would take most of the time."""
+    monkeypatch.setattr("bids_app.group.fit.cohort_measures", lambda _: [GLOBAL, NODAL, OVERALL])
 
 
 def analyse_cohort(folder, modular=0.0, shared=0.0, uncovered=(), **facts):
@@ -93,6 +103,11 @@ def test_stronger_networks_are_found_with_and_without_overall_connectivity(tmp_p
     page = result.report.read_text()
     for text in ("covariate, it keeps", "d with overall connectivity", "was repeated"):
         assert text in page
+
+    assert "Graphs and cut-offs" not in [check.name for check in result.verdict.checks]
+    tables = dict(result.tables) | {"spectrum_tests": result.tables.spectrum_tests.assign(q=0.01)}
+    verdict = judge(replace(result.analysis, tables=Tables(**tables)).comparison())
+    assert {c.name: c.status for c in verdict.checks}["Graphs and cut-offs"] == "reservation"
 
 
 @pytest.mark.usefixtures("no_report")
