@@ -25,6 +25,7 @@ ROWS = {
     "extraction": "participant:extraction",
     "analysis": "participant:analysis",
     "regional": "features:regional",
+    "bands": "features:bands",
     "graph": "features:graph",
     "voxels": "features:voxels",
     "spheres": "features:spheres",

@@ -77,6 +77,16 @@ def script_regional(bold, mask, atlas, seconds):
     return work
 
 
+def bands(inputs: Path) -> Iterator[Result]:
+    ours, without = (time_function(with_bands, given) for given in ("slow", ()))
+    yield Result("`analyse` with slow bands: 360 parcels, 1,200 volumes", ours, "without", without)
+
+
+def with_bands(given):
+    series = parcel_series(1200, 360)
+    return lambda: bids_app.analyse(series, 0.72, model="none", bands=given)
+
+
 def graph(inputs: Path) -> Iterator[Result]:
     yield Result(
         "`graph`: 360 parcels, 4 matrices, 5 densities",

@@ -58,7 +58,8 @@ class Measure:
         Those of a table that stay text when it is read, even if they look like numbers.
     overall_connectivity
         The name of a scalar measure that these values follow. The contrast is then also tested
-        with it as a covariate: for a key such as `clustering_low`, with its key `low`.
+        with it as a covariate: for a key such as `clustering_low`, with its keys `low` and
+        `broadband`.
     compare_keys
         Whether the contrast's effect is also compared between each two keys of a matrix, as it is
         between the personal bands.

@@ -155,11 +155,22 @@ def add_sensitivity_checks(
     return models, UnadjustedCutoffs(float(explained), bool(differ))
 
 
-def adjusted_design(cohort: Cohort, covariate: Term) -> Design | None:
-    """The contrast's design with one more covariate; None if it can then not be estimated."""
+def connectivity_adjusted_design(
+    cohort: Cohort, contrast: Design, overall: Mapping[str, np.ndarray], band: str
+) -> Design | None:
+    """The contrast, also adjusted for (people,) overall connectivity: the band's, and broadband.
+
+    A narrow band's alone is too noisy an estimate of the run's. Broadband enters as age does, by a
+    spline where there are enough people. None if the contrast can then not be estimated.
+    """
     tested, covariates = cohort.model_terms()
+    has_spline = contrast.degrees_of_freedom >= terms.MIN_SPLINE_DF
+    broadband = Term("broadband", overall["broadband"])
+    covariates.append(terms.transformed(broadband, "spline" if has_spline else "linear"))
+    if band != "broadband":
+        covariates.append(Term(band, overall[band]))
     with suppress(InputError):
-        return _build_design(cohort, tested, [*covariates, covariate])
+        return replace(_build_design(cohort, tested, covariates), bias=contrast.bias)
     return None
 
 

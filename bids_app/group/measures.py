@@ -10,7 +10,7 @@ import pandas as pd
 
 from bids_app.group import people
 from bids_app.group.cohort import Cohort, as_term
-from bids_app.group.design import adjusted_design, group_codes
+from bids_app.group.design import connectivity_adjusted_design, group_codes
 from bids_app.group.distributions import Distributions
 from bids_app.group.matrices import CohortMatrix, MatrixBuffer, gather
 from bids_app.group.people import PersonColumn
@@ -20,7 +20,6 @@ from bids_app.group.values import read_tested_values
 from bids_app.measures import Measure
 from bids_app.signals.run import BANDS
 from bids_app.stats.combat import Combat
-from bids_app.stats.design import Term
 from bids_app.stats.edges import Edges
 from bids_app.stats.edgewise import GlmSpec, MatrixResult, analyse_matrices
 from bids_app.stats.glm import Effects, fit, one_sample_t_test
@@ -184,14 +183,15 @@ class MeasureFitter:
         )
 
     def _fit_with_connectivity(self, by_key: Mapping[str, Outcomes]) -> dict[str, Effects]:
-        """Each key's test with its band's overall connectivity as a further covariate, if any."""
+        """Each key's test adjusted for overall connectivity, if the measure follows it."""
         name, contrast, effects = self.measure.overall_connectivity, self.models.contrast, {}
         if name is None or contrast is None:
             return {}
-        for band, overall in self.reader.values(self.tabulator.cohort.measure(name)).items():
-            # Whoever lacks it also lacks the values, so its being zero there has no effect.
-            if design := adjusted_design(self.reader.cohort, Term(name, overall.centred[:, 0])):
-                design = replace(design, bias=contrast.bias)
+        by_band = self.reader.values(self.tabulator.cohort.measure(name))
+        # Whoever lacks it has the mean here, and is in no fit, as they also lack the values.
+        overall = {band: outcomes.centred[:, 0] for band, outcomes in by_band.items()}
+        for band in overall:
+            if design := connectivity_adjusted_design(self.reader.cohort, contrast, overall, band):
                 for key in (key for key in by_key if key.endswith(f"_{band}")):
                     weighted = estimate_wls_weights(by_key[key], design, self.models.equal_variance)
                     effects[key] = fit(weighted, by_key[key])

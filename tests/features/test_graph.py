@@ -88,8 +88,8 @@ def test_stronger_networks_are_found_with_and_without_overall_connectivity(tmp_p
     design = people[["age"]].assign(constant=1, case=(people["diagnosis"] == "autism") * 1)
     for key in GLOBAL.keys:
         values = bids_app.load_cohort(tmp_path / "out", "graph", key)["graph"].to_numpy()
-        overall = people[f"meancorrelation_{key.partition('_')[2]}"]
-        for ending, columns in (("", design), ("_with_connectivity", design.assign(z=overall))):
+        overall = people[[*{f"meancorrelation_{b}" for b in (key.partition("_")[2], "broadband")}]]
+        for ending, columns in (("", design), ("_with_connectivity", design.join(overall))):
             fit = sm.OLS(values, columns).fit()
             d = fit.params["case"] / np.sqrt(fit.scale)
             assert tests.loc[key, f"cohens_d{ending}"] == pytest.approx(d, rel=1e-3)

@@ -133,8 +133,9 @@ def describe_analysis(analysis: Analysis) -> Methods:
         if titles := [measure.title for measure in compared if measure.overall_connectivity]:
             text = (
                 f"Each test of {listed(titles)} was repeated, and corrected in the same way, with "
-                "the band's overall connectivity (the mean Fisher's z of all edges) as a further "
-                "covariate."
+                "overall connectivity (the mean Fisher's z of all edges) as further covariates: "
+                "the band's, and the broadband one, which was a natural cubic spline where the "
+                f"model had {terms.MIN_SPLINE_DF} or more residual degrees of freedom."
             )
             parts.append(Methods(text))
         if settings.permutations and any(cohort.leading_measures for cohort in tested):
