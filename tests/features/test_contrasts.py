@@ -11,9 +11,11 @@ from nilearn.glm.first_level import run_glm
 from bids_app import load_cohort, run_group, trial_betas
 from bids_app.errors import InputError
 from bids_app.features.trials.contrasts import contrast_weights
+from bids_app.reports.group.findings import summarise_analysis
 from bids_app.store.stored import find_stored
 from tests.builders import NAMES, only, read_tsv, write_json, write_tsv
 from tests.features.test_trials import TIMES, add_run, participant, raw  # noqa: F401
+from tests.group.studies import no_report  # noqa: F401
 from tests.tasks import make_events, nilearn_design, planted
 
 CELLS = ["a1", "a2", "b1", "b2"]
@@ -98,10 +100,12 @@ def test_few_trials_that_lie_close_together_make_no_difference():
     assert abs(np.mean(means)) < 0.025
 
 
+@pytest.mark.usefixtures("no_report")
 def test_two_commands_find_a_planted_difference_against_zero_and_between_groups(raw):  # noqa: F811
     rng, times, people = np.random.default_rng(0), 2.0 * np.arange(250), range(1, 13)
-    events = make_events(40).assign(trial_type=np.resize(CELLS, 40))
     for person in people:
+        events = make_events(40, person).assign(trial_type=np.resize(CELLS, 40))
+        events["onset"] += person
         heights = rng.standard_normal((40, 18))
         shared = 4 * rng.standard_normal((40, 2)) * events[["trial_type"]].isin(CELLS[:2]).values
         heights[:, :4] += (shared * [1, person % 2]).repeat(2, axis=1)
@@ -117,7 +121,7 @@ def test_two_commands_find_a_planted_difference_against_zero_and_between_groups(
         t = result.matrix(DIFFERENCE, key, level=level, significant=True)
         assert t.loc[pair[0], pair[1]] == t.max(axis=None) > 0
     assert load_cohort(output, DIFFERENCE).shape == (12, 153)
-    assert "Difference of beta-series correlation" in result.report.read_text()
+    assert f" {key})" in summarise_analysis(result.analysis)[-1]
 
 
 def test_the_page_gives_t_and_a_rerun_adds_it_to_earlier_results(raw, capsys):  # noqa: F811
