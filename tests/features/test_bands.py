@@ -181,7 +181,7 @@ def test_a_planted_difference_is_found_in_its_band_in_a_cohort_of_mixed_repetiti
         write_series(study.dataset, f"sub-{number:02}_task-rest", **given)
         rows.append(f"sub-{number:02}\t{'patient' if is_case else 'control'}\n")
     (study.dataset / "participants.tsv").write_text("participant_id\tgroup\n" + "".join(rows))
-    assert participant(study, "--bands", "slow", "fast=0.3-0.4") == 0
+    assert participant(study, "--bands", "slow", "fast=0.3-0.4", "--features", "regional") == 0
     result = bids_app.run_group(
         study.dataset, study.output, contrast="group", permutations=0, nprocs=1
     )
@@ -193,5 +193,7 @@ def test_a_planted_difference_is_found_in_its_band_in_a_cohort_of_mixed_repetiti
     differences = read_tsv(only(study.output, "band_differences.tsv.gz"))
     differences = differences.query("measure == 'bandcorrelation' and unit == 'edge' and q < 0.01")
     assert set(differences["band"]) == {"slow5-slow4", "slow4-slow3"}
+    alff = result.parcels.query("band == 'alff_slow4' and q < 0.01 and t > 0")
+    assert list(alff["parcel"]) == list(NAMES[:2])
     z = bids_app.load_cohort(study.output, "bandcorrelation", "slow3")
     assert z.iloc[:, 0].count() == 12

@@ -111,7 +111,7 @@ def choose_bins(
     rows = np.arange(3)[:, None]
     masks = np.vstack([part == rows, (band_of_bin == rows) & passed]) & (hertz > 0)
 
-    band_keys, undefined = BAND_KEYS, {}
+    band_keys, undefined = BAND_KEYS, dict[str, str]()
     for (low, high, name), reason in (fixed or {}).items():
         mask = bins_between(len(kept), repetition_time, low, high) & (reason is None)
         masks = np.vstack([masks, mask])
