@@ -26,8 +26,11 @@ from validation.design_cohorts import STUDIES
 from validation.null_cohorts import CELLS, PLANTED_PAIRS, read_people, write_variants
 
 FEATURES = {"bands": FixedBands(), "regional": Regional()}
-CORRELATION = FEATURES["bands"].measure
-ALFF = table_measure(PARCEL_MEANS, [f"alff_{key}" for key in CORRELATION.keys])
+
+
+def measures(cohort=None):
+    correlation = FEATURES["bands"].measure
+    return [correlation, table_measure(PARCEL_MEANS, [f"alff_{key}" for key in correlation.keys])]
 
 
 @cache
@@ -56,7 +59,7 @@ def with_bands(runs):
     return {
         run.participant: WithBands(
             run.record_path,
-            replace(run.record, measures=(run.record.measures[0], CORRELATION, ALFF)),
+            replace(run.record, measures=(run.record.measures[0], *measures())),
         )
         for run in runs
     }
@@ -73,7 +76,8 @@ def differences_and_planted(analysis):
 
 def main(args):
     logging.disable(logging.WARNING)
-    patch("bids_app.group.fit.cohort_measures", return_value=[CORRELATION, ALFF]).start()
+    FEATURES["bands"] = FixedBands(["slow", *args.further_bands])
+    patch("bids_app.group.fit.cohort_measures", measures).start()
     patch.object(group_null, "planted_found", differences_and_planted).start()
     for module in (group_null, design_null):
         patch.object(module, "remembering", with_bands).start()
@@ -95,6 +99,7 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--cells", nargs="*", choices=CELLS, default=[])
     parser.add_argument("--studies", nargs="*", choices=STUDIES, default=[])
+    parser.add_argument("--further-bands", nargs="*", default=[])
     parser.add_argument("--analyses", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     parser.set_defaults(permutations=0, parcel_step=5)
