@@ -176,7 +176,7 @@ def fit_betas(
 
     # A beta is per unit of modulation, and would be all noise where that is near zero. Times its
     # modulation, it is the size of the trial's response.
-    modulation, covered = events.modulation[:, None], np.isfinite(betas).any(axis=0)
+    modulation, covered = events.modulation[:, None], np.asarray(np.isfinite(betas).any(axis=0))
     chosen = {
         name: rows
         for name, rows in zip(events.conditions, membership.T & estimated, strict=True)

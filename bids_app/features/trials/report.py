@@ -57,7 +57,7 @@ def trials_section(run: StoredRun) -> Markup:
 
 def _t_values(run: StoredRun, parcels: Parcels) -> dict[str, Any]:
     """Each contrast's picture and its strongest parcels, and the colours that they share."""
-    table = run.values(description.T_VALUES.name, "t").set_index("name").astype(float)
+    table = run.output(description.T_VALUES.name).values["t"].set_index("name").astype(float)
     colours, contrasts = Colours.diverging(table.to_numpy(), 100), {}
     for name, t in table.iloc[:, :_MOST_CONDITIONS].items():
         if parcels.coordinates is None:
