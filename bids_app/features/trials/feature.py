@@ -107,7 +107,7 @@ class Trials(Feature):
         if stored.record.features[description.FEATURE].get("computation") != self.computation:
             return False
         has_contrast = any(contrast_name(sides) in betas.keys for sides in self.contrasts)
-        if has_contrast and not stored.measure(description.T_VALUES.name):  # As in release 0.2.0.
+        if has_contrast and not stored.measure(description.T_VALUES.name):  # Stored without its t.
             return False
         with suppress(InputError):  # What told the timing may be out of reach today.
             then = stored.output(description.CONDITIONS.name).sidecar
