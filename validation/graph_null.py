@@ -34,7 +34,8 @@ FURTHER_CELLS = {
 } | {"half-55-400": Groups(200, 200, "half", 0.55), "planted": Groups(60, 60, "modular")}
 # The variant "modular" has a signal added to each network, with this share of a parcel's SD.
 PLANTED_SIZE = 0.2
-# Labels that follow broadband overall connectivity, or the first cut-off. These are no nulls.
+# Labels that follow broadband overall connectivity, which is a null for the adjusted tests alone,
+# or the first cut-off, which is none.
 FOLLOWING = {
     column: Study(drawn_from(column, 2.5, 370), {"contrast": "tested"}, "all")
     for column in ("connectivity", "cutoff")
@@ -105,6 +106,8 @@ def described_people(args):
 
 def print_shifts(variant, people, runs):
     """What a variant does to the same people at the large site, in SDs of their whole scans."""
+    if variant == "whole":
+        return
     labels = people.index[people["site"] == LARGE_SITE]
     whole, changed = (
         pd.DataFrame([runs[x + v].values_by_key(NAME, GLOBAL.keys) for x in labels], dtype=float)

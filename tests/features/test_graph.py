@@ -111,9 +111,17 @@ def test_stronger_networks_are_found_with_and_without_overall_connectivity(tmp_p
 
 
 @pytest.mark.usefixtures("no_report")
-def test_findings_that_restate_overall_connectivity_are_a_reservation(tmp_path):
+def test_findings_that_restate_overall_connectivity_are_a_reservation(tmp_path, monkeypatch):
+    monkeypatch.setattr("bids_app.stats.terms.MIN_SPLINE_DF", 20)
     result = analyse_cohort(tmp_path, shared=0.5)
-    tests = result.parcels.query("measure == 'graph'")
+    tests, people = result.parcels.query("measure == 'graph'").set_index("band"), result.people
+    low, *inner, high = people["meancorrelation_broadband"].quantile([0.05, 0.35, 0.65, 0.95])
+    knots = f"knots={inner}, lower_bound={low}, upper_bound={high}"
+    spline = f"cr(meancorrelation_broadband, {knots}, constraints='center')"
+    covariates = f"age_spline1 + age_spline2 + age_spline3 + meancorrelation_low + {spline}"
+    fit = sm.OLS.from_formula(f"graph_clustering_low ~ diagnosis + {covariates}", people).fit()
+    d = -fit.params["diagnosis[T.control]"] / np.sqrt(fit.scale)
+    assert tests.loc["clustering_low", "cohens_d_with_connectivity"] == pytest.approx(d, rel=1e-3)
     findings = (tests["q"] < 0.05).sum()
     assert findings > 3
     assert (tests["q_with_connectivity"] > 0.05).all()

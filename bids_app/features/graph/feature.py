@@ -99,7 +99,7 @@ def graph_outputs(
 ) -> list[Output]:
     """From (parcels, parcels) correlations by band, and each parcel's network."""
     labels = None if networks is None else np.array(networks)
-    values, overall = {}, {}
+    values, overall = dict[str, np.ndarray](), {}
     for band, matrix in matrices.items():
         by_quantity = mean_over_densities(matrix, labels, DENSITIES)
         values |= {f"{quantity}_{band}": mean for quantity, mean in by_quantity.items()}
