@@ -36,7 +36,7 @@ class Measure:
         pair is then tested once.
     scale
         `identity`; `fisher_z` for correlations; `log_ratio` for rows of shares that sum to one;
-        `relative` for positive parcel values that are scaled within each run (`stats.relative`).
+        `relative` for positive parcel values that are scaled within each run (`stats.scales`).
     shaped_by_labels
         Whether training labels shaped it. It is then tested only in people whom the model has
         not seen.

@@ -107,8 +107,10 @@ def test_every_table_and_page_of_the_group_level_is_documented(demo):
         if page != FAMILY_PAGE
     ],
 )
-def test_python_examples_run(demo, monkeypatch, capsys, code):
-    monkeypatch.chdir(demo.output.parent)
+def test_python_examples_run(demo, monkeypatch, capsys, tmp_path, code):
+    for folder in (demo.dataset, demo.output):
+        (tmp_path / folder.name).symlink_to(folder)
+    monkeypatch.chdir(tmp_path)
     exec(code, {})
     assert capsys.readouterr().out
 

@@ -24,7 +24,10 @@ from bids_app.io.tables import as_numbers, as_table, column_key, find_column, re
 # The accepted headers of each column, in order of preference.
 _COLUMNS = {
     "index": ("index",),
-    "name": ("name", "label", "roi_name", "label_name", "region_name", "full_name", "region"),
+    "name": (
+        *("name", "label", "roi_name", "label_name", "region_name", "full_name", "region"),
+        *("names", "labels", "regions", "rois"),
+    ),
     "network": ("network", "network_label", "network_name", "netName"),
     **{
         axis: (axis, f"{axis} (mm)", f"MNI {axis}", f"{axis} (MNI)", f"MNI {axis} (mm)")
@@ -108,7 +111,7 @@ def read_label_table(path: Path, labels: set[int] | None = None) -> pd.DataFrame
     `labels` are the positive values in the image that the file belongs to, if there is one.
     """
     raw = as_table(path, _read_rows(path), text_columns=_COLUMNS["name"])
-    table = _named_columns(path, raw)
+    table = _named_columns(path, raw, labels)
     has_coordinates = labels is None and not {"x", "y", "z", RADIUS}.isdisjoint(table)
     if "index" not in table:
         if has_coordinates:
@@ -141,16 +144,21 @@ def read_label_table(path: Path, labels: set[int] | None = None) -> pd.DataFrame
     return table.assign(name=unique_names(list(table["name"]), list(table["index"])))
 
 
-def _named_columns(path: Path, raw: pd.DataFrame) -> pd.DataFrame:
+def _named_columns(path: Path, raw: pd.DataFrame, labels: set[int] | None) -> pd.DataFrame:
     """Select the columns that are used, and rename them to the keys of `_COLUMNS`."""
     headers = {key: find_column(raw, names, path) for key, names in _COLUMNS.items()}
     if headers["x"] is None and {"R", "A", "S"} <= {*raw}:  # As in Schaefer's centroids.
         headers |= {"x": "R", "y": "A", "z": "S"}
     elif headers["x"] and not headers[RADIUS] and not find_column(raw, "g", path):
         headers[RADIUS] = find_column(raw, ("r", "r (mm)"), path)
+    others = filter(None, (find_column(raw, name, path) for name in _OTHER_IDS))
+    numeric = (column for column in others if as_numbers(raw[column]).notna().all())
     if not (headers["index"] or headers[RADIUS]):  # Spheres keep the order of their rows.
-        others = filter(None, (find_column(raw, name, path) for name in _OTHER_IDS))
-        headers["index"] = next((c for c in others if as_numbers(raw[c]).notna().all()), None)
+        headers["index"] = next(numeric, None)
+    elif headers["index"] and labels and {*as_numbers(raw[headers["index"]])} - {0} != labels:
+        # pandas calls its row numbers `index`, and the image's values are then in another column.
+        exact = (column for column in numeric if {*as_numbers(raw[column])} - {0} == labels)
+        headers["index"] = next(exact, headers["index"])
     if headers["name"] in (None, headers["index"]):
         unused = raw.columns.difference([headers["index"] or ""])
         headers["name"] = find_column(unused, (*_COLUMNS["name"], "roi"), path)
@@ -164,6 +172,12 @@ def _ids_by_order(path: Path, names: pd.Series, labels: set[int]) -> list[int]:
     """Ids for a list of names, which must have one for each label, after any background."""
     background = [0] if _is_background(names).iloc[:1].any() else []
     count = len(names) - len(background)
+    endings = as_numbers(names.str.extract(r" (\d+)$")[0])
+    if {*endings} - {0} == labels and not endings.is_monotonic_increasing:
+        raise InputError(
+            f"{path}: each name ends in one of the image's labels, but not in their order. Put "
+            "each parcel's value in the image before its name."
+        )
     if count == len(labels):
         return background + sorted(labels)
     if count == max(labels):  # A small parcel may be lost on a coarse grid.

@@ -1,1 +1,1 @@
-"""What is computed from a run without a trained model, and without PyTorch."""
+"""One run's analysis from denoising to the model (`analysis`), and the optional features."""

@@ -10,7 +10,7 @@ import pandas as pd
 from bids_app.inputs.people.phenotypes import Variable, cluster_codes
 from bids_app.stats import terms
 from bids_app.stats.design import Term
-from bids_app.store.acquisition import People
+from bids_app.store.acquisition import RunsByPerson
 
 LISTED_FIRST = ("participant_id", "task", "session", "included")
 
@@ -46,7 +46,7 @@ class Cohort:
 
     task: str
     session: str
-    people: People
+    people: RunsByPerson
     roster: pd.DataFrame
     visits: pd.DataFrame
     seen: frozenset[str] = frozenset()

@@ -295,7 +295,9 @@ def _require_valid_test(cohort: Cohort) -> None:
         causes.append(cohort.site)
     for factor, cause in product(map(as_term, cohort.factors), map(as_term, causes)):
         if persons is not None and terms.varies_within(factor, persons):
-            require_estimable(*_as_compared(cohort, factor, [cause]))
+            # Of an interaction, only the difference between the groups' changes is tested.
+            main_effects = [*map(as_term, cohort.factors)] if len(cohort.factors) == 2 else []
+            require_estimable(*_as_compared(cohort, tested, [cause, *main_effects]))
         elif np.ptp(factor.values) > 0:
             require_estimable(factor, [cause])
     refuse_high_leverage(*_as_compared(cohort, tested, covariates))

@@ -47,7 +47,9 @@ _ENTITY_OF = {column_key(name): key for key, names in _ENTITIES.items() for name
 _ID_COLUMNS = (*ID_COLUMNS, "bids_name")
 _REASON_COLUMNS = ("reason", "exclusion_reason", "why", "comment", "comments", "note", "notes")
 # The keys of columns in which "yes" means to leave out, and to keep.
-_EXCLUDING = re.compile(r"(is|to|qc)?(exclu(de|ded|sion)|drop|omit|remove|reject|fail(ed)?|bad)")
+_EXCLUDING = re.compile(
+    r"(is|to|qc)?(exclu(de|ded|sion)|drop|discard|omit|remove|reject|fail(ed)?|bad)"
+)
 _INCLUDING = re.compile(r"(is|to|qc)?(inclu(de|ded|sion)|keep|use|usable|valid|ok|pass(ed)?|good)")
 _YES, _NO = {"1", "yes", "y", "true", "t", "x"}, {"0", "no", "n", "false", "f"}
 _QC_COLUMN = re.compile(r"exclu|inclu|qc|quality|rating|status|decision|verdict|flag|usable")
@@ -57,6 +59,11 @@ _SEPARATOR = re.compile(r"(?i)[-*\N{BULLET}&+/]|and|or")
 # Such as `ses-2`, `run 1`, `visit2` and `task: rest`.
 _ENTITY_WORDS = rf"({'|'.join(sorted(_ENTITY_OF, key=len, reverse=True))})s?"
 _ENTITY = re.compile(rf"(?i)\b{_ENTITY_WORDS}(?:[-_=: ]+|(?=\d))([a-z0-9]+)(?![a-z0-9]|\.\d)")
+_ORDINAL = re.compile(
+    rf"(?i)\b(first|second|third|last|\d+(st|nd|rd|th)) +({_ENTITY_WORDS}|scan)\b"
+)
+# What follows `run 1` in `run 1+2` or `run 1 to 3`.
+_MORE_VALUES = re.compile(r"(?i)[-+/&]\d|([+/&]|to|through) +\d")
 _MAX_NAMED_LINES = 5
 
 
@@ -183,6 +190,8 @@ def _parse_line(line: int, text: str, people: _RunIndex) -> list[_Exclusion]:
         if word.start() < end:
             continue
         if not entries or _is_bids_name(word[0]):
+            if entries and text[end : word.start()].strip() == "-":  # It may be a range.
+                raise _ambiguous(people, line, f"- {word[0]}")
             entries += _parse_name(line, word[0], people)
             end = word.end()
         elif (match := _ENTITY.match(text, word.start())) and _is_entity(match, people):
@@ -258,16 +267,32 @@ def _refuse_more_in_reason(entries: Sequence[_Exclusion], reason: str, people: _
     for name in re.findall(r"(?i)\bsub[-_][\w-]+", reason):
         if label_key(_bids_entities(f"sub-{name[4:]}")["sub"]) not in labels:
             suspects.append(name)
-    mentions = [(m[0], _ENTITY_OF[m[1].lower()], m[2]) for m in _ENTITY.finditer(reason)]
-    mentions += [(first, key, first) for key in ("ses", "task", "acq", "dir") if first.isalnum()]
-    for text, key, value in mentions:
-        is_count = text.isdecimal()  # As in "2 runs lost".
-        if not is_count and any(people.narrows(entry, key, value) for entry in entries):
-            suspects.append(text)
+    suspects += [
+        word
+        for word in re.findall(r"(?i)\b(?:also|and) +([\w-]+)", reason)
+        if word in people.labels
+    ]
+    suspects += [reason] if entries[0].entities and _MORE_VALUES.match(reason) else []
+    suspects += _narrowing_words(entries, reason, people)
     if is_bare and (_EXCLUDING.fullmatch(first.lower()) is None) and _keeps(first):
         suspects.append(first)
     if suspects:
         raise _ambiguous(people, entries[0].line, suspects[0])
+
+
+def _narrowing_words(entries: Sequence[_Exclusion], text: str, people: _RunIndex) -> list[str]:
+    """The parts of a text that name only some of these entries' runs, such as a task."""
+    mentions = [(m[0], _ENTITY_OF[m[1].lower()], m[2]) for m in _ENTITY.finditer(text)]
+    words = [word for word in re.findall(r"[^\W_]+", text) if not word.isdecimal()]
+    mentions += [(word, key, word) for word in words for key in ("ses", "task", "acq", "dir")]
+    narrowing = [
+        mention
+        for mention, key, value in mentions
+        if any(people.narrows(entry, key, value) for entry in entries)
+    ]
+    if any(len(people.runs_of(entry)) > 1 for entry in entries):
+        narrowing += [match[0] for match in _ORDINAL.finditer(text)]
+    return narrowing
 
 
 def _keeps(word: str) -> bool:
@@ -292,6 +317,14 @@ def _table_entries(table: pd.DataFrame, people: _RunIndex) -> Iterator[_Exclusio
     entries = {line: _parse_line(line, cell, people) for line, cell in table[ids].items()}
     known = [line for line, each in entries.items() if any(people.knows(e.label) for e in each)]
     others = table.drop(columns=[ids, *columns.values(), *filter(None, [reasons])])
+    listed = [entry for line in known for entry in entries[line]]
+    for name in others:
+        is_flag = {*others.loc[known, name].dropna().str.lower()} <= {*_YES, *_NO, "pass", "fail"}
+        if is_flag and _narrowing_words(listed, name.replace("_", " "), people):
+            raise InputError(
+                f"{path}: column '{name}' seems to judge only some of a person's runs. Give each "
+                "run a row, with the columns session, task or run, and exclude."
+            )
     kept = _kept_lines(others, known, columns, people)
     _refuse_unknown_labels(table.loc[known].drop(index=kept, errors="ignore"), columns, people)
     for line, row in table.iterrows():
@@ -300,8 +333,12 @@ def _table_entries(table: pd.DataFrame, people: _RunIndex) -> Iterator[_Exclusio
             for key, column in columns.items():
                 if values := _cell_labels(key, row[column]):
                     entry.entities[key] = values
-            has_reason = reasons and pd.notna(row[reasons])
-            yield replace(entry, reason=row[reasons]) if has_reason else entry
+            if reasons and pd.notna(row[reasons]):
+                entry.reason = row[reasons].removeprefix("#").strip()
+                if not entry.is_kept and not row[reasons].startswith("#"):
+                    for word in _narrowing_words([entry], row[reasons], people):
+                        raise _ambiguous(people, entry.line, word)
+            yield entry
 
 
 def _refuse_unknown_labels(
@@ -345,7 +382,7 @@ def _kept_lines(
 
     Only the `known` lines must be clear: those of other people, or of totals, may hold anything.
     """
-    path, flags, unread = people.path, [], []
+    path, flags, unread, yes_or_no = people.path, [], [], []
     for name in table if known else ():
         key = re.sub(r"(yesno|yn|01|10)$", "", column_key(name))
         is_flag = _EXCLUDING.fullmatch(key) or _INCLUDING.fullmatch(key)
@@ -372,10 +409,7 @@ def _kept_lines(
                 )
             flags.append(excludes.ne(False))
         elif _QC_COLUMN.search(key) and written <= {"", "2", "-1", *_YES, *_NO}:
-            raise InputError(
-                f"{path}: cannot tell which value of '{name}' means to leave out. Call the column "
-                "'exclude' or 'include', or remove it."
-            )
+            raise _unclear_flag(path, name)
         elif _picks_runs(key, written - {""}, people):
             raise InputError(
                 f"{path}: column '{name}' seems to pick some of a person's runs. Call it session, "
@@ -383,11 +417,22 @@ def _kept_lines(
             )
         else:
             unread.append(name)
+            if written <= {"", *_YES, *_NO} and written & _YES and written & _NO:
+                yes_or_no.append(name)
+    if yes_or_no and not flags:
+        raise _unclear_flag(path, yes_or_no[0])
     if unread:
         logger.warning("%s: these columns are not read: %s.", path, ", ".join(map(repr, unread)))
     if not flags:
         return table.index[:0]
     return table.index[~pd.concat(flags, axis="columns").any(axis="columns")]
+
+
+def _unclear_flag(path: Path, column: str) -> InputError:
+    return InputError(
+        f"{path}: cannot tell which value of '{column}' means to leave out. Call the column "
+        "'exclude' or 'include', or remove it."
+    )
 
 
 def _leaves_out(cell: str, key: str) -> bool | None:
@@ -405,11 +450,14 @@ def _picks_runs(key: str, cells: Collection[str], people: _RunIndex) -> bool:
     """Whether a column of an unknown name holds sessions, tasks or the numbers of runs."""
     if all(len(runs) == 1 for runs in people.runs.values()):
         return False
-    if all(map(str.isdecimal, cells)):
-        return bool(_COUNTER_COLUMN.search(key)) and max(map(int, cells)) < 10
+    numbers = [number for cell in cells for number in re.split(r"[,;&+/ ]+", cell)]
+    if all(map(str.isdecimal, numbers)):
+        return bool(_COUNTER_COLUMN.search(key)) and max(map(int, numbers)) < 10
     matched = match_sessions(cells, people.sessions)
     tasks = {task.lower() for task in people.tasks}
-    return all(cell in matched or cell in tasks or _ENTITY.search(cell) for cell in cells)
+    return all(
+        cell in matched or cell in tasks or _ENTITY.search(cell.replace("_", " ")) for cell in cells
+    )
 
 
 def _has_entities(run: StoredRun, entities: Mapping[str, Sequence[str]]) -> bool:

@@ -39,7 +39,7 @@ from bids_app.stats.design import Design, stratifying_covariate
 from bids_app.stats.edgewise import GlmSpec
 from bids_app.stats.imbalance import find_scan_imbalance
 from bids_app.stats.scales import shared_parcels
-from bids_app.store.acquisition import AMOUNTS, People, read_amounts, voxel_coverage
+from bids_app.store.acquisition import AMOUNTS, RunsByPerson, read_amounts, voxel_coverage
 from bids_app.store.analysis import WITHOUT_GLOBAL_SIGNAL, CohortRecord, file_labels, name_prefix
 from bids_app.store.group_folder import EdgeWriter
 from bids_app.store.group_tables import Tables
@@ -174,7 +174,7 @@ def _design_record(cohort: Cohort, design: Design | None) -> CohortRecord:
 def _read_scans(cohort: Cohort, resources: Resources) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """`read_amounts` and `voxel_coverage`. They open every run, so processes share the people."""
 
-    def read(some: People) -> dict[str, np.ndarray]:
+    def read(some: RunsByPerson) -> dict[str, np.ndarray]:
         return read_amounts(some) | {"voxels": voxel_coverage(some)}
 
     people = list(cohort.people.items())

@@ -20,7 +20,7 @@ from bids_app.group.options import Inclusion, Question
 from bids_app.group.screening import NO_ROW, screen_people, screen_runs, split_by_task_and_session
 from bids_app.group.selection import NO_MATCH, failing_conditions
 from bids_app.inputs.people.phenotypes import Phenotypes, Variable, find_family_column
-from bids_app.store.acquisition import MOTION, People, with_scan_settings
+from bids_app.store.acquisition import MOTION, RunsByPerson, with_scan_settings
 from bids_app.store.stored import StoredRun
 
 logger = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ class _Candidates:
 
     task: str
     session: str
-    people: People
+    people: RunsByPerson
     roster: pd.DataFrame
     visits: pd.DataFrame
     table: Phenotypes
@@ -65,7 +65,7 @@ class _Candidates:
 
 def _form_within_person(
     inputs: GroupInputs,
-    screened: Mapping[tuple[str, str], tuple[People, pd.DataFrame]],
+    screened: Mapping[tuple[str, str], tuple[RunsByPerson, pd.DataFrame]],
     question: Question,
 ) -> list[Cohort]:
     """A cohort for each task if sessions are compared, and for each session if tasks are."""

@@ -95,9 +95,9 @@ def load_cohort(options: CohortOptions) -> pd.DataFrame:
 
     Examples
     --------
-    >>> z = load_cohort("mbbn", "pearsoncorrelation", "low", task_id="rest")  # doctest: +SKIP
-    >>> people = pd.read_table("participants.tsv", index_col="participant_id")  # doctest: +SKIP
-    >>> RidgeCV().fit(z.dropna(axis="columns"), people.loc[z.index, "age"])  # doctest: +SKIP
+    >>> z = load_cohort("mbbn", "correlation", "low")
+    >>> z.shape, z.index[0], z.columns[0]
+    ((16, 153), 'sub-01', 'parcel1--parcel2')
     """
     table = Path(options.participants_file) if options.participants_file else None
     inputs = stored_inputs(Path(options.output_dir), options.selection, table)
@@ -151,6 +151,9 @@ def _screened_cohort(inputs: GroupInputs, limits: Inclusion) -> Cohort:
 
 def _find_measure(cohort: Cohort, name: str, band: str | None) -> tuple[Measure, str]:
     measures = {measure.name: measure for measure in cohort_measures(cohort)}
+    name = next(
+        (m.name for m in measures.values() if m.title == name and name not in measures), name
+    )
     if name not in measures:
         stored = (run.measure(name) for runs in cohort.people.values() for run in runs)
         if any(measure and measure.kind in TESTED_KINDS for measure in stored):

@@ -16,7 +16,7 @@ from bids_app.group.options import Inclusion
 from bids_app.inputs.people.phenotypes import Phenotypes, Variable
 from bids_app.signals.signature import find_duplicate_scans
 from bids_app.stats.design import MIN_PER_LEVEL
-from bids_app.store.acquisition import MOTION, People, mean_over_runs
+from bids_app.store.acquisition import MOTION, RunsByPerson, mean_over_runs
 from bids_app.store.stored import StoredRun
 
 logger = logging.getLogger(__name__)
@@ -92,7 +92,7 @@ def _motion_from_table(phenotypes: Phenotypes) -> dict[str, float]:
 
 def screen_people(
     roster: pd.DataFrame,
-    people: People,
+    people: RunsByPerson,
     phenotypes: Phenotypes,
     contrast: Variable | None,
     modelled: Sequence[Variable],
@@ -118,7 +118,7 @@ def screen_people(
         )
 
 
-def _find_duplicate_scans(people: People) -> dict[str, str]:
+def _find_duplicate_scans(people: RunsByPerson) -> dict[str, str]:
     """By label, those who share a scan with an earlier participant, and which scan that is."""
     runs = [run for person in people.values() for run in person]
     labels = [label for label, person in people.items() for _ in person]

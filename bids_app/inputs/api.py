@@ -19,6 +19,7 @@ from bids_app.atlases.parcels import Parcels
 from bids_app.atlases.spaces import compatible_spaces
 from bids_app.atlases.volume import MeanImage, Voxels
 from bids_app.errors import InputError
+from bids_app.inputs.confounds import find_spikes
 from bids_app.inputs.extracted import ExtractedRun, Timeline, is_standardised, voxel_size_of
 from bids_app.inputs.people.phenotypes import Phenotypes
 from bids_app.inputs.series_columns import in_atlas_order, match_columns
@@ -196,7 +197,7 @@ def checked_arrays(
     """Check and return the series, the confounds and the mask of kept volumes.
 
     They are (volumes, parcels) float64, (volumes, k) float64 and (volumes,) bool. As in a file of
-    series, a row of NaN is a censored volume.
+    series, a row of NaN is a censored volume, and so is one that a spike regressor removes.
     """
     values = _as_numeric_table(series, "series").to_numpy(float)
     volumes = len(values)
@@ -212,6 +213,7 @@ def checked_arrays(
     usable = _kept_volumes(kept, volumes)
     if not (is_empty := np.isnan(values).all(axis=1)).all():
         usable &= ~is_empty
+    usable &= ~find_spikes(pd.DataFrame(regressors)).to_numpy(bool).any(axis=1)
     gaps = ~np.isfinite(values[usable]) & ~np.isnan(values[usable]).all(axis=0)
     if gaps.any() or not np.isfinite(regressors).all():
         raise InputError(

@@ -17,7 +17,9 @@ def denoise_means(
 ) -> ParcelMeans:
     """Regress out the confounds and set uncovered parcels to NaN, giving float32 series.
 
-    This is the denoising step of the participant level. Every feature and model reads its result.
+    This is the denoising step of the participant level. The spectrum, the correlation and the
+    models read its result. Features that need voxels or a task design regress out the same
+    confounds themselves.
     """
     series = denoise(means.series, regressors, kept) if regressors.size else means.series
     cleaned = drop_uncovered(replace(means, series=series), kept, min_coverage)

@@ -18,7 +18,11 @@ from bids_app.store.stored import StoredRun
 # The name of mean framewise displacement, as a column and as a covariate.
 MOTION = "mean_fd"
 # Each variable's name, and what a sentence calls it.
-SETTINGS = {"TR": "the repetition time (TR)", "voxel_size": "the voxel size"}
+SETTINGS = {
+    "TR": "the repetition time (TR)",
+    "voxel_size": "the voxel size",
+    "slice_thickness": "the slice thickness",
+}
 AMOUNTS = {
     "length": "the length of the runs",
     "censoring": "the share of censored volumes",
@@ -30,7 +34,7 @@ TITLES = SETTINGS | AMOUNTS
 _SAME_SETTING, _PEOPLE_PER_SETTING = 1.03, 4
 _AXES = ["voxel_x", "voxel_y", "voxel_z"]
 
-People = Mapping[str, Sequence[StoredRun]]
+RunsByPerson = Mapping[str, Sequence[StoredRun]]
 
 
 def mean_over_runs(runs: Sequence[StoredRun], values: Sequence[float | None]) -> float:
@@ -44,7 +48,7 @@ def mean_over_runs(runs: Sequence[StoredRun], values: Sequence[float | None]) ->
     return sum(value * (minutes / total) for value, minutes in known) if known else np.nan
 
 
-def acquisition_table(people: People) -> pd.DataFrame:
+def acquisition_table(people: RunsByPerson) -> pd.DataFrame:
     """A row for each person with the mean over their runs, NaN where it is unknown.
 
     The columns are `TR` and `length` in seconds, the share of volumes that `censoring` keeps,
@@ -66,10 +70,20 @@ def acquisition_table(people: People) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index", columns=columns, dtype=float)
 
 
-def varying_settings(people: People) -> list[Variable]:
-    """The `SETTINGS` in which these people differ, as covariates."""
+def varying_settings(people: RunsByPerson) -> list[Variable]:
+    """The `SETTINGS` in which these people differ, as covariates.
+
+    Where there are too many voxel sizes for categories, the size in plane and the slice thickness
+    are two covariates, since a mean of all three sides could hide one that parts the groups.
+    """
     table = acquisition_table(people)
-    settings = _as_variable("TR", table[["TR"]]), _as_variable("voxel_size", table[_AXES])
+    sizes = [_as_variable("voxel_size", table[_AXES])]
+    if sizes[0] and not sizes[0].levels:
+        sizes = [
+            _as_variable("voxel_size", table[_AXES[:2]]),
+            _as_variable("slice_thickness", table[_AXES[2:]]),
+        ]
+    settings = _as_variable("TR", table[["TR"]]), *sizes
     return [setting for setting in settings if setting]
 
 
@@ -78,7 +92,7 @@ def _as_variable(name: str, table: pd.DataFrame) -> Variable | None:
     rounded = table.apply(_round_to_common_values)
     labels = pd.Series([" x ".join(f"{v:.4g}" for v in row) for row in rounded.to_numpy()])
     labels = labels.set_axis(table.index).where(table.notna().all(axis=1), "unknown")
-    if labels.nunique() < 2:
+    if labels[labels != "unknown"].nunique() < 2:  # An unknown size alone is no difference.
         return None
     if labels.nunique() > max(2, len(table) / _PEOPLE_PER_SETTING):
         means = table.prod(axis=1, skipna=False) ** (1 / table.shape[1])
@@ -95,7 +109,7 @@ def _round_to_common_values(values: pd.Series) -> pd.Series:
     return values.map(lambda value: starts[np.searchsorted(starts, value, "right") - 1], "ignore")
 
 
-def with_scan_settings(covariates: Sequence[Variable], people: People) -> list[Variable]:
+def with_scan_settings(covariates: Sequence[Variable], people: RunsByPerson) -> list[Variable]:
     """The covariates, and each setting that is not nested in one of them, such as the site."""
     chosen = list(covariates)
     for setting in varying_settings(people):
@@ -108,7 +122,7 @@ def with_scan_settings(covariates: Sequence[Variable], people: People) -> list[V
     return chosen
 
 
-def read_amounts(people: People) -> dict[str, np.ndarray]:
+def read_amounts(people: RunsByPerson) -> dict[str, np.ndarray]:
     """The `AMOUNTS`, as `stats.imbalance.find_scan_imbalance` takes them."""
     table = acquisition_table(people)
     return {
@@ -118,7 +132,7 @@ def read_amounts(people: People) -> dict[str, np.ndarray]:
     }
 
 
-def parcel_coverage(people: People) -> np.ndarray:
+def parcel_coverage(people: RunsByPerson) -> np.ndarray:
     """(people, parcels) share of each person's runs in which the parcel has a signal."""
     by_person = [np.mean([_has_signal(run) for run in runs], axis=0) for runs in people.values()]
     return np.array(by_person)
@@ -131,12 +145,12 @@ def _has_signal(run: StoredRun) -> np.ndarray:
     return np.isfinite(run.values(measure.name, measure.keys[0])).any(axis=1)
 
 
-def voxel_coverage(people: People) -> np.ndarray:
+def voxel_coverage(people: RunsByPerson) -> np.ndarray:
     """(people, parcels) share of each parcel's voxels that was measured; NaN where unknown."""
     return np.array([np.mean([run.coverage() for run in runs], axis=0) for runs in people.values()])
 
 
-def trial_durations(people: People) -> pd.DataFrame:
+def trial_durations(people: RunsByPerson) -> pd.DataFrame:
     """(people, conditions) mean duration of the trials in seconds, NaN where there are none."""
     rows = {}
     for label, runs in people.items():

@@ -236,7 +236,7 @@ def find_stored(output_dir: str | Path, selection: Selection | None = None) -> l
     >>> find_stored("mbbn")[0].matrix("pearsoncorrelation", "low").shape  # doctest: +SKIP
     (360, 360)
     """
-    output_dir = Path(output_dir)
+    output_dir = Path(output_dir).absolute()
     selection = selection or Selection()
     runs = [
         run

@@ -135,8 +135,8 @@ class Scanning:
             raise InputError(
                 f"'{target}' cannot be told apart from {causes}, which explains {share:.0%} of its "
                 "variance among people who were otherwise scanned alike. A model would score well "
-                "by knowing how much of a run was measured. Use people whose runs are alike in "
-                "this, cut the runs to one length, or use an atlas that everyone's runs cover."
+                "by knowing how a run was made. Use people whose runs are alike in this, or make "
+                "them alike: one length, one grid, and an atlas that everyone's runs cover."
             )
 
     def _explained(self, imbalances: pd.DataFrame) -> float:
@@ -148,7 +148,7 @@ class Scanning:
         return float(fitted @ fitted / (target @ target))
 
 
-def _by_person(runs: Sequence[StoredRun]) -> acquisition.People:
+def _by_person(runs: Sequence[StoredRun]) -> acquisition.RunsByPerson:
     people = defaultdict(list)
     for run in runs:
         people[run.participant].append(run)

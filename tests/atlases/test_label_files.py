@@ -207,3 +207,22 @@ def test_every_release_of_mni152_is_adult_mni_space(tmp_path, space, best):
     assert spaces[0] == best and {"MNI152NLin6Asym", "MNI152NLin2009cAsym"} <= set(spaces)
     assert load_atlas(image, best).parcels.coordinates is not None
     assert load_atlas(image, best).notices(best) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("Toy.csv", "index,label,name\n0,3,Cuneus\n1,1,Pole\n2,2,Insula\n"),
+        ("Toy.csv", "index,id,name\n0,3,Cuneus\n1,1,Pole\n2,2,Insula\n"),
+        ("Toy.txt", "Regions\nPole\nInsula\nCuneus\n"),
+    ],
+)
+def test_row_numbers_are_no_ids_and_a_header_is_no_name(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    assert named(slabs(tmp_path / "Toy.nii.gz")) == dict(enumerate(NAMES, 1))
+
+
+def test_names_that_end_in_the_labels_out_of_order_are_refused(tmp_path):
+    (tmp_path / "Toy.txt").write_text("Insula 2\nPole 1\nCuneus 3\n")
+    with pytest.raises(InputError, match="not in their order"):
+        named(slabs(tmp_path / "Toy.nii.gz"))

@@ -90,3 +90,14 @@ def test_a_wrong_argument_is_refused_by_its_name(wrong):
 def test_age_and_sex_are_read_as_a_tables_cells():
     assert _age_and_sex("25-30", "F") == (27.5, "female")
     assert _age_and_sex(np.nan, "n/a") == _age_and_sex(None, None) == (None, None)
+
+
+def test_spike_regressors_censor_their_volumes_as_in_the_command():
+    series, spikes = SERIES, np.eye(200)[:, 20:170:3]
+    by_regressors, by_mask = (
+        bids_app.analyse(series, 2.0, model="none", features="regional", **given)
+        for given in ({"confounds": spikes}, {"kept": ~spikes.any(axis=1)})
+    )
+    assert by_regressors.banded.run.kept.sum() == 150
+    alff = [result.outputs["regional"].values["alff"] for result in (by_regressors, by_mask)]
+    np.testing.assert_allclose(*alff, rtol=1e-4)

@@ -250,3 +250,9 @@ def test_too_many_trials_or_conditions_are_refused():
         trial_betas(make_series(4000), 2, many[:3000])
     with pytest.raises(InputError, match="names 300 conditions"):
         trial_betas(SERIES, 2, many[:300].assign(trial_type=range(300)))
+
+
+def test_one_long_block_does_not_become_the_duration_of_many_impulses():
+    events = pd.DataFrame({"onset": np.arange(10, 250, 40), "duration": [0] * 5 + [20]})
+    with pytest.raises(InputError, match="0 like most of its condition"):
+        trial_betas(1000 + make_series(), 2.0, events)

@@ -121,6 +121,16 @@ def test_a_contrast_that_a_setting_or_the_site_decides_is_refused(tmp_path, caps
     assert "--covariates" not in said
 
 
+def test_varying_slices_do_not_hide_a_size_in_plane_that_parts_the_groups(tmp_path, capsys):
+    def facts(person):
+        side, thickness = 3 + person.Index % 2, (3, 3.3, 3.6, 4, 4.4)[person.Index % 5]
+        return {"voxel_size": [side, side, thickness]}
+
+    study, _ = build(tmp_path, make_people(24), facts=facts)
+    assert run(study) == 2
+    assert "cannot be told apart from that of 'voxel_size'" in capsys.readouterr().err
+
+
 def test_one_scan_under_two_ids_is_named_and_counts_once(tmp_path, capsys):
     copied = {"signature": np.random.default_rng(0).bytes(128).hex()}
     study, _ = build(tmp_path, make_people(16), facts=lambda p: copied if p.Index in (2, 9) else {})

@@ -1,5 +1,7 @@
 """Interactions, several levels, relatives and repeated visits, through the command."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -186,6 +188,19 @@ def test_a_tr_that_changes_with_the_session_is_refused(tmp_path, capsys):
     )
     assert run(study, "--within", "session") != 0
     assert "'session' cannot be told apart from that of 'TR'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("only_in_patients", [False, True])
+def test_a_tr_that_changes_alike_in_both_groups_leaves_their_difference(tmp_path, only_in_patients):
+    people = make_people(12).assign(site="one")
+    study = Study.start(tmp_path, people, make_parcels(PARCELS))
+    for person, task in product(people.itertuples(), ("rest", "nback")):
+        is_slow = task == "nback" and (person.Index % 2 or not only_in_patients)
+        seconds, volumes = (3.0, 100) if is_slow else (2.0, 150)
+        rng = np.random.default_rng([person.Index, len(task)])
+        facts = {"repetition_time": seconds, "volumes": volumes, "kept_volumes": volumes}
+        study.store(f"{person.participant_id}_task-{task}", make_matrices(rng, PARCELS), **facts)
+    assert run(study, "--within", "task", "--contrast", "diagnosis") == 2 * only_in_patients
 
 
 def test_the_report_says_what_an_interaction_means_and_keeps_reasons_private(tmp_path):

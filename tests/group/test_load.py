@@ -158,7 +158,7 @@ def test_tasks_sessions_measures_and_bands_must_be_chosen(tmp_path):
     for arguments, options, message in (
         (CORRELATION, {}, "tasks nback, rest. Choose one with task_id"),
         (CORRELATION, {"task_id": "rest"}, "sessions 1, 2. Choose one with session_label"),
-        (["correlation", "low"], rest, "are: attention, .*pearsoncorrelation, gsrcorrelation"),
+        (["coherence", "low"], rest, "are: attention, .*pearsoncorrelation, gsrcorrelation"),
         (["gsrcorrelation", "broadband"], rest, "It has: ultralow, low, high."),
         (["attention"], rest, "Name the band of 'attention' to load: ultralow, low, high."),
     ):

@@ -22,6 +22,7 @@ _FAR_PAST_THE_END = 20
 _MOST_WITHOUT_ONSET = 0.8
 # No screen shows anything for less than this many seconds, so a shorter duration stands for zero.
 _SHORTEST_DURATION = 0.004
+_LONGEST_REACTION_TIME = 4.0
 
 
 @dataclass(frozen=True)
@@ -156,12 +157,21 @@ def _durations(cells: pd.Series, types: pd.Series, source: object) -> tuple[pd.S
 
     Among trials that last, as in a column of reaction times, zero means missing, as n/a does. Both
     become the median of their condition. A condition without any duration consists of impulses.
+    A few long blocks among impulses could be either, and are refused.
     """
     durations = as_numbers(cells)
     wrong = cells.notna() & ~(np.isfinite(durations) & (durations >= 0))
     _refuse_cells(source, cells, wrong, "seconds of zero or more, or n/a")
     known = durations.where(durations >= _SHORTEST_DURATION)
-    filled = known.fillna(known.groupby(types).transform("median"))
+    medians = known.groupby(types).transform("median")
+    is_mostly_zero = (known.isna() & durations.notna()).groupby(types).transform("mean") > 0.5
+    is_block = (
+        is_mostly_zero & (known > _LONGEST_REACTION_TIME) & (medians > _LONGEST_REACTION_TIME)
+    )
+    _refuse_cells(
+        source, cells, is_block, "0 like most of its condition, or else another condition"
+    )
+    filled = known.fillna(medians)
     return filled.fillna(0), int(filled.count() - known.count())
 
 
