@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from pathlib import Path
 
 import bids_app
@@ -69,3 +70,13 @@ def test_only_mbbn_itself_names_its_attention():
         if not name.startswith(allowed) and re.search(pattern, path.read_text()):
             naming.append(name)
     assert naming == []
+
+
+def test_no_public_class_name_stands_twice():
+    names = Counter(
+        node.name
+        for path in ROOT.rglob("*.py")
+        for node in ast.parse(path.read_text()).body
+        if isinstance(node, ast.ClassDef) and not node.name.startswith("_")
+    )
+    assert [name for name, count in names.items() if count > 1] == []

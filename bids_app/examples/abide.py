@@ -123,9 +123,11 @@ def _fetch_atlas(root: Path, atlas: str, url: str) -> Parcels:
 
 def _fetch_people(root: Path, url: str, ids: list[int], parcels: dict[str, Parcels]) -> None:
     derivatives = {atlas: f"rois_{atlas.lower()}" for atlas in ATLASES}
-    found = _download(root, url, list(derivatives.values()), SUB_ID=ids)
+    fetched = _download(root, url, list(derivatives.values()), SUB_ID=ids)
     for atlas, derivative in derivatives.items():
-        for person, series in zip(found["phenotypic"].itertuples(), found[derivative], strict=True):
+        for person, series in zip(
+            fetched["phenotypic"].itertuples(), fetched[derivative], strict=True
+        ):
             sidecar = _sidecar(root, person.SUB_ID, atlas)
             table = pd.DataFrame(series, columns=parcels[atlas].names)
             write_table(sidecar.with_suffix(".tsv"), table)

@@ -31,7 +31,7 @@ class RegionalRun:
     person: np.ndarray
 
 
-class TrainingCohort(nn.Module):
+class CohortStatistics(nn.Module):
     """The mean and SD of `values` and of `people`, their `source`, and the tokens' `thresholds`.
 
     An age or sex that did not vary, or that the model is not to read, has an SD of zero.

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from bids_app.errors import InputError
 from bids_app.families.rtgmff import tokens
-from bids_app.families.rtgmff.cohort import RegionalRun, TrainingCohort
+from bids_app.families.rtgmff.cohort import CohortStatistics, RegionalRun
 from bids_app.families.rtgmff.layout import min_side, paint_layout
 from bids_app.families.rtgmff.network import AlignmentHead, PictureEncoder
 from bids_app.features.regional.description import MAPS, NAME, SOURCES
@@ -103,7 +103,7 @@ class Rtgmff(OneAtlasModel[RegionalRun]):
         self.head = AlignmentHead(
             self.encoder.patches, width, regions, text, self.settings["cosine_offset"]
         )
-        self.cohort = TrainingCohort(regions)
+        self.cohort = CohortStatistics(regions)
         self.register_buffer("phrases", torch.zeros(regions, len(tokens.LEVELS), width))
         zoom = self.settings["side"] // len(self.settings["layout"])
         layout = np.kron(self.settings["layout"], np.ones((zoom, zoom), int))
@@ -159,7 +159,7 @@ class Rtgmff(OneAtlasModel[RegionalRun]):
         return Prediction(float(scores[0]))
 
     def forward(self, deviations: Tensor, numbers: Tensor, person: Tensor) -> tuple[Tensor, Tensor]:
-        """(batch,) scores and cosines of `TrainingCohort.inputs`. Dropout hides whole regions."""
+        """(batch,) scores and cosines of `CohortStatistics.inputs`. Dropout hides whole regions."""
         whole = torch.ones_like(deviations[..., :1])
         shown = functional.dropout(whole, self.settings["dropout"], self.training)
         scale, shift = self.film(person)[:, None].chunk(2, dim=2)
