@@ -118,25 +118,25 @@ def _describe_differences(first: Mapping[str, Any], other: Mapping[str, Any]) ->
 
 def _filtered_unlike(records: list[RunRecord]) -> tuple[RunRecord, RunRecord] | None:
     """Two runs whose spectra show different filters, if there are any."""
-    for is_filtered in (is_low_passed, _is_high_passed):
+    for is_filtered in (_is_low_passed, _is_high_passed):
         by_answer = {is_filtered(record): record for record in records}
         if len(by_answer) == 2:
             return by_answer[False], by_answer[True]
     ordered = sorted(records, key=lambda record: record.knees.highest)
     edges = np.log([record.knees.highest for record in ordered])
-    if is_low_passed(records[0]) and _is_bimodal(edges):
+    if _is_low_passed(records[0]) and _is_bimodal(edges):
         return ordered[0], ordered[-1]
     return None
 
 
-def is_low_passed(record: RunRecord) -> bool:
-    return record.knees.highest < 0.99 * 0.5 / record.repetition_time
+def _is_low_passed(record: RunRecord) -> bool:
+    return record.knees.is_low_passed(record.repetition_time)
 
 
 def _is_high_passed(record: RunRecord) -> bool:
     """Our own regressors also take out slow power, so only others' series can show this."""
     lost = record.knees.lowest > max(DRIFT_LIMIT, 3.5 * record.knees.resolution)
-    return lost and record.settings.denoise_strategy is None and not is_low_passed(record)
+    return lost and record.settings.denoise_strategy is None and not _is_low_passed(record)
 
 
 def _is_bimodal(edges: np.ndarray) -> bool:

@@ -7,10 +7,12 @@ import pandas as pd
 import pytest
 from nilearn.glm import compute_contrast
 from nilearn.glm.first_level import run_glm
+from scipy.signal import butter, sosfiltfilt
 
 from bids_app import load_cohort, run_group, trial_betas
 from bids_app.errors import InputError
 from bids_app.features.trials.contrasts import contrast_weights
+from bids_app.features.trials.description import CONDITIONS
 from bids_app.reports.group.findings import summarise_analysis
 from bids_app.store.stored import find_stored
 from tests.builders import NAMES, only, read_tsv, write_json, write_tsv
@@ -147,6 +149,17 @@ def test_the_page_gives_t_and_a_rerun_adds_it_to_earlier_results(raw, capsys):  
     assert f"{t.max():.1f}" in page.partition("largest |t|")[2].partition(NAMES[7])[2][:100]
     assert participant(raw, *flags) == 0
     assert "already done: 1" in capsys.readouterr().err
+
+
+def test_a_low_passed_series_keeps_its_contrast_but_has_no_t(raw, capsys):  # noqa: F811
+    noise = np.random.default_rng(0).standard_normal((150, 18))
+    series = sosfiltfilt(butter(4, 0.08, fs=0.5, output="sos"), noise, axis=0)
+    add_run(raw, events=make_events(), series=series)
+    assert participant(raw, "--trial-contrast", "stop", "go") == 0
+    assert "low-passed series has no t" in capsys.readouterr().err
+    assert read_tsv(only(output := raw.parent / "out", "*_stat-t_bold.tsv"))["stop-go"].isna().all()
+    assert "stop-go has no t, as the series is low-passed" in (output / "sub-01.html").read_text()
+    assert np.isfinite(find_stored(output)[0].output(CONDITIONS.name).values["stop-go"]).all()
 
 
 def test_a_sum_is_missing_without_all_its_conditions_and_means_one_thing(raw, capsys):  # noqa: F811

@@ -38,12 +38,14 @@ from bids_app.models.scope import is_rest
 from bids_app.references import Methods
 from bids_app.signals.bands import BandedRun
 from bids_app.signals.denoise import DRIFT_PERIOD_SECONDS, cosine_drifts
+from bids_app.signals.knees import Knees
 from bids_app.store.stored import StoredRun
 
 _STANDARDISED = (
     "the series were standardised, so each person's betas shrink with their noise and with their "
     "responses to the other conditions"
 )
+_LOW_PASSED = "A low-passed series has no t for a contrast: its noise is far from AR(1)."
 
 
 @dataclass(frozen=True)
@@ -127,7 +129,7 @@ class Trials(Feature):
         if dataset is None or files is None:
             if context.events is None:
                 raise InputError("The feature trials needs `events`. Give their table or its path.")
-            return self._fit(extracted, banded, context.events, context.start_time)
+            return self._fit(extracted, banded, context, context.events, context.start_time)
         if not _has_task(files):
             return []
         if (path := find_events(dataset, files)) is None:
@@ -138,19 +140,23 @@ class Trials(Feature):
             )
         volumes = extracted.timeline.source_volumes
         timing = self._timing(dataset, files, volumes, extracted.repetition_time)
-        outputs = self._fit(extracted, banded, path, timing.start_time)
+        outputs = self._fit(extracted, banded, context, path, timing.start_time)
         placed = {
             "SourceVolumes": volumes,
             "DroppedVolumes": timing.dropped_volumes,
             "TimingAssumptions": timing.assumptions,
-            "Notices": [*timing.assumptions, *outputs[0].sidecar["Notices"]],
         }
-        return [replace(output, sidecar={**output.sidecar, **placed}) for output in outputs]
+        notices = [[*timing.assumptions, *output.sidecar["Notices"]] for output in outputs]
+        return [
+            replace(output, sidecar={**output.sidecar, **placed, "Notices": each})
+            for output, each in zip(outputs, notices, strict=True)
+        ]
 
     def _fit(
         self,
         extracted: ExtractedRun,
         banded: BandedRun,
+        context: RunContext,
         events: pd.DataFrame | str | Path,
         start_time: float,
     ) -> list[Output]:
@@ -181,7 +187,7 @@ class Trials(Feature):
         ]
         if correlation := betas.correlation:
             outputs.append(Output(replace(description.SERIES, keys=(*correlation,)), correlation))
-        outputs += _by_contrast(betas, extracted)
+        outputs += _by_contrast(betas, extracted, context.knees)
         return [replace(output, sidecar=shared | dict(output.sidecar)) for output in outputs]
 
     def methods(self, outputs: Sequence[Output]) -> Methods:
@@ -235,13 +241,19 @@ def _by_condition(betas: TrialBetas) -> Output:
     return Output(measure, values, trial_seconds=betas.trial_seconds)
 
 
-def _by_contrast(betas: TrialBetas, extracted: ExtractedRun) -> Iterator[Output]:
+def _by_contrast(
+    betas: TrialBetas, extracted: ExtractedRun, knees: Knees | None
+) -> Iterator[Output]:
     """The t values are a table, so that the group level tests the betas and not them."""
     contrasts = betas.contrasts.items()
     sidecar = {"ContrastWeights": {name: each.weights for name, each in contrasts}}
     if t_values := {name: each.t for name, each in contrasts}:
         table = pd.DataFrame({"name": extracted.parcels.names, **t_values})
-        yield Output(description.T_VALUES, {"t": table}, sidecar)
+        notices = _notices(betas)
+        if knees and knees.is_low_passed(extracted.repetition_time):
+            table[[*t_values]] = np.nan
+            notices.append(_LOW_PASSED)
+        yield Output(description.T_VALUES, {"t": table}, sidecar | {"Notices": notices})
     if matrices := {
         n: d for n, each in contrasts if (d := each.correlation_difference) is not None
     }:
