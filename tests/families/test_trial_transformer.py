@@ -310,7 +310,7 @@ def test_the_demo_goes_from_images_to_every_report(tmp_path, monkeypatch):
     assert "Mean response" in (tmp_path / "mbbn/sub-020.html").read_text()
     for report in ("evaluation/report.html", "mbbn/group/impulsive/report.html"):
         assert "transformer" in (tmp_path / report).read_text()
-    tests = read_tsv(tmp_path / "mbbn/group/impulsive/parcels.tsv")
+    tests = read_tsv(tmp_path / "mbbn/group/impulsive/parcels.tsv").query("measure == 'beta'")
     zero = tests[(tests["band"] == "outcome_win-outcome_loss") & tests["level"].isna()]
     assert len(zero) == len(REGIONS) and (zero["t"] > 1).all()
     assert_valid_bids(tmp_path / "mbbn")
