@@ -53,10 +53,6 @@ class Knees:
     highest: float
     resolution: float
 
-    def is_low_passed(self, repetition_time: float) -> bool:
-        """Whether the signal ends below the Nyquist frequency."""
-        return self.highest < 0.99 * 0.5 / repetition_time
-
 
 @dataclass(frozen=True)
 class SpectrumFit:

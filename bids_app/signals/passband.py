@@ -60,6 +60,11 @@ def find_pass_band(
     return PassBand(max(low, onset), high, gain)
 
 
+def is_low_passed(highest: float, repetition_time: float) -> bool:
+    """Whether a pass band that ends at `highest` Hz stops short of the Nyquist frequency."""
+    return highest < 0.99 * 0.5 / repetition_time
+
+
 def is_high_passed(lowest: float, resolution: float) -> bool:
     """Whether a pass band starts higher than drift removal explains. Both arguments are in Hz."""
     return lowest > max(DRIFT_LIMIT, 3.5 * resolution)

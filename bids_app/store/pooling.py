@@ -14,7 +14,7 @@ import numpy as np
 
 from bids_app.errors import InputError
 from bids_app.inputs.timeseries import denoising_differences
-from bids_app.signals.passband import DRIFT_LIMIT
+from bids_app.signals.passband import is_high_passed, is_low_passed
 from bids_app.store.record import RunRecord
 from bids_app.store.stored import StoredRun
 
@@ -130,12 +130,12 @@ def _filtered_unlike(records: list[RunRecord]) -> tuple[RunRecord, RunRecord] | 
 
 
 def _is_low_passed(record: RunRecord) -> bool:
-    return record.knees.is_low_passed(record.repetition_time)
+    return is_low_passed(record.knees.highest, record.repetition_time)
 
 
 def _is_high_passed(record: RunRecord) -> bool:
     """Our own regressors also take out slow power, so only others' series can show this."""
-    lost = record.knees.lowest > max(DRIFT_LIMIT, 3.5 * record.knees.resolution)
+    lost = is_high_passed(record.knees.lowest, record.knees.resolution)
     return lost and record.settings.denoise_strategy is None and not _is_low_passed(record)
 
 

@@ -13,7 +13,7 @@ from bids_app.measures import Measure, Output
 from bids_app.references import Methods, Reference, in_text
 from bids_app.reports.page import listed
 from bids_app.signals.bands import ROUNDING, bins_between
-from bids_app.signals.passband import is_high_passed
+from bids_app.signals.passband import is_high_passed, is_low_passed
 from bids_app.signals.run import BANDS
 
 LOWEST_HZ, HIGHEST_HZ = 0.01, 0.08
@@ -102,7 +102,8 @@ def choose_bins(
     """
     hertz, nyquist = np.fft.rfftfreq(len(kept), repetition_time), 0.5 / repetition_time
     lowest, highest = pass_band or (0, nyquist)
-    low_passed, high_passed = highest < 0.99 * nyquist, is_high_passed(lowest, hertz[1])
+    low_passed = is_low_passed(highest, repetition_time)
+    high_passed = is_high_passed(lowest, hertz[1])
     part = np.searchsorted([LOWEST_HZ - ROUNDING, HIGHEST_HZ + ROUNDING], hertz)
     band_of_bin = np.searchsorted(cutoffs_hz or (), hertz, side="right")
     passed = (hertz <= (highest if low_passed else np.inf)) & (

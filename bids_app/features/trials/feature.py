@@ -39,6 +39,7 @@ from bids_app.references import Methods
 from bids_app.signals.bands import BandedRun
 from bids_app.signals.denoise import DRIFT_PERIOD_SECONDS, cosine_drifts
 from bids_app.signals.knees import Knees
+from bids_app.signals.passband import is_low_passed
 from bids_app.store.stored import StoredRun
 
 _STANDARDISED = (
@@ -250,7 +251,7 @@ def _by_contrast(
     if t_values := {name: each.t for name, each in contrasts}:
         table = pd.DataFrame({"name": extracted.parcels.names, **t_values})
         notices = _notices(betas)
-        if knees and knees.is_low_passed(extracted.repetition_time):
+        if knees and is_low_passed(knees.highest, extracted.repetition_time):
             table[[*t_values]] = np.nan
             notices.append(_LOW_PASSED)
         yield Output(description.T_VALUES, {"t": table}, sidecar | {"Notices": notices})

@@ -12,6 +12,7 @@ from bids_app.features.trials.betas import in_units
 from bids_app.reports.page import render
 from bids_app.reports.participant.charts import GREYS, Axis, Colours, arrange, as_png, line, shade
 from bids_app.reports.participant.sections import default_section, parcel_dots
+from bids_app.signals.passband import is_low_passed
 from bids_app.store.stored import StoredRun
 
 _MOST_CONDITIONS = 12
@@ -43,7 +44,7 @@ def trials_section(run: StoredRun) -> Markup:
             name for name, counts in trials.sidecar["Conditions"].items() if counts.get("Modulated")
         ],
         low_pass=(run.record.source_denoising.get("PassBandHz") or (None, None))[1],
-        seems_low_passed=run.record.knees.is_low_passed(run.record.repetition_time),
+        seems_low_passed=is_low_passed(run.record.knees.highest, run.record.repetition_time),
         time=Axis(seconds[0], seconds[-1], 150, 885),
         shown=shown,
         regressors=as_png(shades[: len(shown)], GREYS),
