@@ -11,6 +11,7 @@ import pandas as pd
 
 from bids_app.atlases.anatomy import image_overlap, locate_parcels, without_outdated_networks
 from bids_app.atlases.catalogue import ATLAS_EXTENSIONS, known_atlas, load_atlas, resolve_atlas
+from bids_app.atlases.cortex import HEMISPHERES, label_cortex
 from bids_app.atlases.parcels import Parcels
 from bids_app.atlases.spaces import is_adult_mni
 from bids_app.atlases.volume import VolumeAtlas
@@ -23,11 +24,15 @@ from bids_app.inputs.people.study import load_phenotypes
 from bids_app.inputs.selection import Selection
 from bids_app.io.names import Name
 from bids_app.stats.design import MIN_PER_LEVEL
+from bids_app.store.group_tables import Tables
 from bids_app.store.pooling import require_alike
 from bids_app.store.record import DamagedRun
 from bids_app.store.stored import LABEL_IMAGE, StoredRun, find_stored, stored_in
 
 logger = logging.getLogger(__name__)
+
+# Spheres, or a few regions, would be specks on the surface. They are drawn at their centroids.
+_LEAST_COVERED = 0.5
 
 
 TESTED_KINDS = ("matrix", "parcels", "scalar")
@@ -246,3 +251,26 @@ def _warn_of_unmatched_ids(phenotypes: Phenotypes, known: set[str]) -> None:
         hints.append(f"Nor do {more} more ids.")
     if hints:
         logger.warning("%s: %s", phenotypes.path, " ".join(hints))
+
+
+def label_vertices(
+    parcels: Parcels,
+    tests: pd.DataFrame,
+    run: StoredRun,
+    bids_dir: Path,
+    given: str | None,
+    alpha: float,
+) -> Tables:
+    """Each vertex's parcel id, if any parcel has an effect and the atlas covers the cortex.
+
+    `run` is any of the analysed runs, and `given` the flag `--atlas`.
+    """
+    if parcels.coordinates is None or tests.empty or not (tests["q"] < alpha).any():
+        return Tables()
+    for volume, ids in atlas_images(run, run.parcels(), bids_dir, given):
+        numbers = label_cortex(volume)
+        if (numbers > 0).mean() >= _LEAST_COVERED:
+            labels = pd.DataFrame(np.append(0, ids)[numbers].T, columns=HEMISPHERES)
+            return Tables(atlas_fsaverage5=labels)
+        break
+    return Tables()

@@ -14,12 +14,11 @@ from bids_app.atlases.anatomy import describe_parcels
 from bids_app.atlases.parcels import Parcels
 from bids_app.errors import InputError
 from bids_app.group.cohort import Cohort
-from bids_app.group.cortex import label_vertices
 from bids_app.group.design import contrast_design
 from bids_app.group.exclusions import read_exclusions
 from bids_app.group.fit import FitSettings, fit_cohort
 from bids_app.group.forming import form_cohorts
-from bids_app.group.inputs import GroupInputs, gather_inputs
+from bids_app.group.inputs import GroupInputs, gather_inputs, label_vertices
 from bids_app.group.options import GroupOptions
 from bids_app.group.replication import Discovery, dataset_key
 from bids_app.group.resources import Resources

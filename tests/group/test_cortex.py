@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from nibabel.affines import apply_affine, from_matvec
 
-from bids_app.group.cortex import label_vertices
+from bids_app.group.inputs import label_vertices
 from bids_app.io.nifti import write_image
 from tests.cohorts import Study, make_parcels, make_people
 
